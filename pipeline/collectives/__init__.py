@@ -1,0 +1,1 @@
+"""The collectives of a fit on a cluster: Dask's comms between hosts, NCCL between GPUs."""
