@@ -1,8 +1,8 @@
 """Reads users' files into Dask frames.
 
 reader.py picks a format; delimited.py, parquet.py and libsvm.py each plan partitions and parse them into Arrow;
-frames.py hands those to pandas or cuDF. For text, dialect.py and inference.py decide once, on the client, what a file
-means, and records.py and cells.py hold every partition to that.
+frames.py hands those to pandas or cuDF. For text, dialect.py, header.py and inference.py decide once, on the client,
+what a file means, and records.py and cells.py hold every partition to that.
 """
 
 from gpuboost.pipeline.reading.frames import source_files

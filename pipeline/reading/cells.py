@@ -23,7 +23,8 @@ ISO = "ISO8601"
 
 _BLANKS = "[ \u00a0\u202f'\u2019]"
 _NULL_SET = pa.array(sorted(NULL_WORDS))
-_NO_TEXT = pa.scalar(None, pa.string())
+_NO_TEXT, _EMPTY = pa.scalar(None, pa.string()), pa.scalar("")
+_ONE, _EXACT_DIGITS = pa.scalar(1, pa.int32()), pa.scalar(15, pa.int32())
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,12 @@ def number_pattern(decimal: str | None) -> str:
 def trimmed(text: Any, na_values: tuple[str, ...] = ()) -> Any:
     """`text` without the spaces round it, and null where it is empty or one of `na_values`."""
     text = pc.utf8_trim_whitespace(text)
-    return _nulled(text, pc.is_in(text, pa.array(["", *na_values])) if na_values else pc.equal(text, ""))
+    return _nulled(text, pc.is_in(text, pa.array(["", *na_values])) if na_values else pc.equal(text, _EMPTY))
+
+
+def normalised(level: str) -> str:
+    """One form for texts that look the same: accents composed, and plain spaces."""
+    return unicodedata.normalize("NFC", level).replace("\u00a0", " ").strip()
 
 
 def without_null_words(text: Any) -> Any:
@@ -56,7 +62,7 @@ def convert(text: Any, column: ColumnType, where: str, name: str) -> Any:
     """The values of trimmed `text`, which is column `name` of the file called `where`."""
     if column.kind == "category":
         return _categories(text, column.spellings)
-    text = without_null_words(text)
+    text = text if _is_digits(text) else without_null_words(text)
     values, misfit = _PARSERS[column.kind](text, column)
     if misfit is not None:
         raise misfit_error(where, name, misfit, column)
@@ -84,27 +90,26 @@ def parse_dates(text: Any, date_format: str) -> pa.Array:
 
 
 def _numbers(text: Any, column: ColumnType) -> tuple[Any, str | None]:
-    if column.may_be_codes and (code := _first(text, pc.match_substring_regex(_suspects(text), CODE))) is not None:
-        return None, code
+    plain = text
     if not _is_digits(text):
         misfit = _first(text, pc.invert(pc.match_substring_regex(text, number_pattern(column.decimal))))
         if misfit is not None:
             return None, misfit
-        text = pc.replace_substring(text, "." if column.decimal == "," else ",", "")
-        text = pc.replace_substring_regex(text, _BLANKS, "")
-        text = pc.replace_substring(pc.replace_substring(text, ",", "."), "\u2212", "-")
-    return pc.cast(text, pa.float64()), None
+        plain = pc.replace_substring(text, "." if column.decimal == "," else ",", "")
+        plain = pc.replace_substring_regex(plain, _BLANKS, "")
+        plain = pc.replace_substring(pc.replace_substring(plain, ",", "."), "\u2212", "-")
+    return pc.cast(plain, pa.float64()), _first_code(text) if column.may_be_codes else None
 
 
 def _is_digits(text: Any) -> bool:
     return pc.all(pc.ascii_is_decimal(text), min_count=0).as_py()
 
 
-def _suspects(text: Any) -> Any:
-    """`text`, null where it is plainly no code; a pattern costs far more than these tests."""
+def _first_code(text: Any) -> str | None:
     length = pc.binary_length(text)
-    padded = pc.and_(pc.starts_with(text, "0"), pc.greater(length, 1))
-    return pc.if_else(pc.or_(padded, pc.greater(length, 15)), text, _NO_TEXT)
+    padded = pc.and_(pc.starts_with(text, "0"), pc.greater(length, _ONE))
+    suspects = text.filter(pc.or_(padded, pc.greater(length, _EXACT_DIGITS)))  # spares the others a slow pattern
+    return _first(suspects, pc.match_substring_regex(suspects, CODE)) if len(suspects) else None
 
 
 def _dates(text: Any, column: ColumnType) -> tuple[Any, str | None]:
@@ -120,11 +125,10 @@ def _booleans(text: Any, _: ColumnType) -> tuple[Any, str | None]:
 
 
 def _categories(text: Any, spellings: Mapping[str, str]) -> Any:
-    """One level for an accent stored either way, and for each spelling of yes and no."""
     if not spellings and pc.all(pc.string_is_ascii(text), min_count=0).as_py():
         return text
     distinct = pc.unique(text).drop_null()
-    levels = [unicodedata.normalize("NFC", level) for level in distinct.to_pylist()]
+    levels = [normalised(level) for level in distinct.to_pylist()]
     levels = [spellings.get(level.lower() if level.lower() in TRUTHS else level, level) for level in levels]
     return pa.array(levels, pa.string()).take(pc.index_in(text, distinct))
 

@@ -44,7 +44,7 @@ class Piece:
         return (partial(self._typed, text, columns) for text in self.chunks(size))
 
     def chunks(self, size: int) -> Iterator[str]:
-        return self.span.chunks(size, skip=len(self.dialect.preamble))
+        return self.span.chunks(size, skip=self.dialect.data_start)
 
     def as_text(self, text: str, columns: Sequence[str]) -> dict[str, Any]:
         table = self._parse(self._tidied(text), dict.fromkeys(columns, pa.string()))
@@ -165,7 +165,7 @@ def _sniff_all(files: list[File], options: Options) -> list[Piece]:
 
 
 def _split(whole: Piece, blocksize: int | None) -> list[Piece]:
-    first = 2 * len(whole.dialect.preamble.encode()) + 3  # past the header, even with CRLF and a byte-order mark
+    first = 4 * whole.dialect.data_start + 3  # past the header, whatever its characters, and a byte-order mark
     spans = split(whole.span, blocksize if whole.dialect.splittable else None, first)
     return [replace(whole, span=span) for span in spans]
 

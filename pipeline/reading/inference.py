@@ -1,7 +1,6 @@
 """Settles each column's type: from `dtype`, else from the model, else from a sample of its text."""
 
 import re
-import unicodedata
 import warnings
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -18,8 +17,9 @@ from gpuboost.pipeline.reading.cells import ISO, TRUTHS, ColumnType
 from gpuboost.pipeline.reading.options import Options
 
 _STRAY_SHARE = 0.05
-_WITH_UNIT = r"^[-(]?[$€£¥]? ?-?\d[\d.,]* ?(%|[$€£¥]|°?[a-zA-Z]{1,4})?[-)]?$"
+_WITH_UNIT = r"^[-(]?[$€£¥]? ?-?\d+([.,]\d{3})*([.,]\d+)? ?(%|[$€£¥]|°?[a-zA-Z]{1,4})?[-)]?$"
 _LIKE_A_DATE = r"^(\d{1,4}[-/. ](\d{1,2}|[A-Za-z]{3,9})[-/. ]\d{1,4}|[A-Za-z]{3,9} \d{1,2},? \d{4})([T ,].*)?$"
+_CLOCK_OF_TWELVE = re.compile(r"\d\d?((?::\d\d)+ ?)[AP]M", re.I)
 _SHORT_YEAR = re.compile(r"^(\d\d?/\d\d?/|\d\d[-.]\d\d[-.]|\d\d?[- ][A-Za-z]{3}[- ])(\d\d)\b")
 
 
@@ -148,7 +148,7 @@ def _has_units(sample: Sample) -> bool:
 def _decimal_mark(samples: list[Sample], optional: set[str], semicolons: bool) -> str | None:
     """1,234 means two things, so the mark is taken from the numbers that mean only one."""
     shown: dict[str, tuple[Sample, Any]] = {}
-    doubt = None
+    doubts = []
     for sample in samples:
         if not sample.matching("[.,]").true_count:
             continue
@@ -160,11 +160,11 @@ def _decimal_mark(samples: list[Sample], optional: set[str], semicolons: bool) -
                 shown.setdefault(mark, (sample, only))
         either = pc.and_(pc.and_(point, comma), sample.matching("[.,]" if semicolons else ","))
         if either.true_count and sample.name not in optional:
-            doubt = doubt or (sample, either)
+            doubts.append((sample, either))
     if len(shown) == 2 and (needed := {mark: found for mark, found in shown.items() if found[0].name not in optional}):
         shown = needed
-    if len(shown) == 2 or (doubt and not shown):
-        examples = [(sample.name, *sample.example(mask)) for sample, mask in shown.values() or [doubt] if sample]
+    if len(shown) == 2 or (doubts and not shown):
+        examples = [(sample.name, *sample.example(mask)) for sample, mask in shown.values() or doubts[:1]]
         said = " and ".join(f"{value!r} in column {name!r} of {where}" for name, where, value in examples)
         raise DataError(f'cannot tell the decimal mark from {said}; pass decimal="." or decimal=","')
     return next(iter(shown), None)
@@ -203,11 +203,12 @@ def _guessed_formats(values: list[str]) -> list[str]:
     formats: Counter[str] = Counter()
     with warnings.catch_warnings(action="ignore"):  # pandas warns when the day cannot be where it was asked to look
         for value in values:
-            in_full, shortened = _SHORT_YEAR.subn(r"\g<1>20\2", value)
+            # It knows neither two-digit years nor afternoons on a twelve-hour clock.
+            example, short_year = _SHORT_YEAR.subn(r"\g<1>20\2", _CLOCK_OF_TWELVE.sub(r"11\1AM", value))
             for dayfirst in (False, True):
-                form = guess_datetime_format(in_full, dayfirst) or ""
+                form = guess_datetime_format(example, dayfirst) or ""
                 if "%Y" in form and "%d" in form and not re.match(r"%Y.%d", form):
-                    formats[form.replace("%Y", "%y") if shortened else form] += 1
+                    formats[form.replace("%Y", "%y") if short_year else form] += 1
     return [form for form, _ in formats.most_common()]
 
 
@@ -220,5 +221,5 @@ def _scored_category(sample: Sample, known: Any, decimal: str | None) -> ColumnT
     if len(truths) == len(levels) == 2:
         return ColumnType("category", spellings={word: truths[truth] for word, truth in TRUTHS.items()})
     exact = set(levels)
-    tidy = {unicodedata.normalize("NFC", level.strip()): level for level in levels}
+    tidy = {cells.normalised(level): level for level in levels}
     return ColumnType("category", spellings={text: level for text, level in tidy.items() if text not in exact})

@@ -122,9 +122,7 @@ def plan(files: list[File], options: Options) -> Plan:
 def is_libsvm(file: File, encoding: str) -> bool:
     head = _head(Span(file, encoding))
     with_entries = [line for line in head if ":" in line]
-    return 2 * len(with_entries) > len(head) and all(
-        _ROW.fullmatch(line[:10_000].rpartition(" ")[0] or line) for line in with_entries[:1]
-    )
+    return 2 * len(with_entries) > len(head) and bool(_ROW.fullmatch(with_entries[0]))
 
 
 def _head(whole: Span) -> list[str]:

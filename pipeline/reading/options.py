@@ -68,11 +68,11 @@ class Options:
 
 
 def folded(name: str) -> str:
-    return unicodedata.normalize("NFC", name).strip().casefold()
+    return " ".join(unicodedata.normalize("NFC", name).replace("_", " ").split()).casefold()
 
 
 def respelled(found: Sequence[str], wanted: Iterable[str]) -> list[str]:
-    """`found`, with each name that differs from a wanted one only in case or spaces spelled as wanted."""
+    """`found`, with each name that differs from a wanted one only in case, spaces or underscores spelled as wanted."""
     exact, present = dict.fromkeys(wanted), set(found)
     spelling = {folded(name): name for name in exact if name not in present}
     return [name if name in exact else spelling.get(folded(name), name) for name in found]
@@ -91,9 +91,10 @@ def require(wanted: Iterable[str], found: Sequence[str], where: str) -> None:
         if name not in present:
             near = difflib.get_close_matches(name, found, n=1)
             hint = f" (did you mean {near[0]!r}?)" if near else ""
-            raise DataError(f"{where} has no column {name!r}{hint}. Its columns are {listed(found)}")
+            headless = "; if its first row names them, pass header=True" if "column1" in present else ""
+            raise DataError(f"{where} has no column {name!r}{hint}. Its columns are {_listed(found)}{headless}")
 
 
-def listed(names: Sequence[str]) -> str:
+def _listed(names: Sequence[str]) -> str:
     shown = [repr(name[:60]) for name in (names if len(names) <= 20 else [*names[:15], *names[-2:]])]
     return ", ".join(shown if len(names) <= 20 else [*shown[:-2], "...", *shown[-2:]])

@@ -34,12 +34,12 @@ class Piece:
     na_values: tuple[str, ...] = field(repr=False)
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
-        return (partial(self._read, row_group, columns) for row_group in self.row_groups)
+        yield partial(self.read, columns)
 
-    def _read(self, row_group: int, columns: Sequence[str]) -> pa.Table:
-        with self.file.open() as stream:
+    def read(self, columns: Sequence[str]) -> pa.Table:
+        with self.file.open(seekable=True) as stream:
             stored = [self.stored[name] for name in columns if name in self.stored]
-            table = pq.ParquetFile(stream).read_row_group(row_group, stored)
+            table = pq.ParquetFile(stream).read_row_groups(self.row_groups, stored)
         return pa.table({name: self._column(table, name) for name in columns})
 
     def _column(self, table: pa.Table, name: str) -> Any:
@@ -85,14 +85,14 @@ def plan(files: list[File], options: Options) -> Plan:
     pieces = [
         replace(whole, row_groups=row_groups, types=types, parsed=parsed)
         for whole, (_, sizes) in zip(wholes, footers, strict=True)
-        for row_groups in _runs(sizes, options.blocksize)
+        for row_groups in _runs(sizes, options.blocksize if whole.file.seekable else None)
     ]
     return Plan(pieces, pa.schema(types))
 
 
 def _footer(file: File) -> tuple[pa.Schema, list[int]]:
     """The schema, and about how many bytes each row group takes in memory."""
-    with file.open() as stream:
+    with file.open(seekable=True) as stream:
         parquet = pq.ParquetFile(stream)
         groups = [parquet.metadata.row_group(at) for at in range(parquet.num_row_groups)]
         return parquet.schema_arrow, [max(one.total_byte_size, 8 * one.num_rows * one.num_columns) for one in groups]
@@ -136,10 +136,8 @@ def _sample(wholes: list[Piece], name: str) -> Sample:
         (whole.file.name, pa.chunked_array([[whole.keys[name]]], pa.string())) for whole in wholes if name in whole.keys
     ]
     if not parts:
-        as_text = replace(wholes[0], parsed={name: ColumnType("category")})
-        parts = [
-            (as_text.file.name, pa.chunked_array(as_text._read(at, [name])[name])) for at in as_text.row_groups[:1]
-        ]
+        first = replace(wholes[0], row_groups=wholes[0].row_groups[:1], parsed={name: ColumnType("category")})
+        parts = [(first.file.name, first.read([name])[name])]
     return Sample(name, parts)
 
 

@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import IO
+from typing import IO, cast
 
 from gpuboost.errors import DataError
 from gpuboost.pipeline.reading.sources import File
@@ -93,9 +93,9 @@ class Span:
         with self.file.open() as raw:
             if self.start or self.stop is not None:
                 start = self._border(raw, self.start) if self.start else 0
-                length = -1 if self.stop is None else max(self._border(raw, self.stop) - start, 0)
+                stop = None if self.stop is None else self._border(raw, self.stop)
                 raw.seek(start)
-                raw = io.BytesIO(raw.read(length))
+                raw = raw if stop is None else cast(IO[bytes], _UpTo(raw, stop))
             try:
                 yield io.TextIOWrapper(raw, "utf-8-sig" if is_utf8(self.encoding) else self.encoding)
             except UnicodeError:
@@ -105,17 +105,34 @@ class Span:
 
     def _border(self, raw: IO[bytes], offset: int) -> int:
         """Where the first record after `offset` starts. Latin-1 keeps characters and bytes in step."""
-        reach = _LOOKBACK if self.quoting.quote else 0
+        q = self.quoting.quote
+        reach = _LOOKBACK if q else 0
         while True:
             raw.seek(max(offset - reach, 0))
             before = (raw.read(min(offset, reach)) + raw.readline(MAX_RECORD)).decode("latin-1")
             is_open, certain = self.quoting.is_open(before)
-            if certain or reach >= offset or not reach or self.quoting.quote not in before.replace('""', ""):
+            if certain or reach >= offset or not q or q not in before or q not in before.replace(q + q, ""):
                 break
             reach *= 8
         while is_open and raw.tell() < offset + MAX_RECORD and (line := raw.readline(MAX_RECORD)):
             is_open, _ = self.quoting.is_open(line.decode("latin-1"), True)
         return raw.tell()
+
+
+class _UpTo(io.BufferedIOBase):
+    """A stream that ends at byte `stop`."""
+
+    def __init__(self, stream: IO[bytes], stop: int):
+        self._stream, self._stop = stream, stop
+
+    def readable(self) -> bool:
+        return True
+
+    def read(self, size: int | None = -1) -> bytes:
+        left = max(self._stop - self._stream.tell(), 0)
+        return self._stream.read(left if size is None or size < 0 else min(size, left))
+
+    read1 = read
 
 
 def is_utf8(encoding: str) -> bool:

@@ -1,5 +1,6 @@
 """From a path, folder, glob, list or URL to files, and from a file to its bytes."""
 
+import io
 import lzma
 import os
 import posixpath
@@ -59,12 +60,12 @@ class File:
         return not self.codec and not self.on_web and self.size is not None
 
     @contextmanager
-    def open(self) -> Iterator[IO[bytes]]:
+    def open(self, seekable: bool = False) -> Iterator[IO[bytes]]:
         """The decompressed bytes. A failure to read them, inside the block too, names the file."""
         with _reporting(self.name), ExitStack() as stack:
             stream = stack.enter_context(self.fs.open(self.path, "rb", **({"block_size": 0} if self.on_web else {})))
-            if self.on_web and (self.codec == "zip" or self.suffix in (".parquet", ".pq")):
-                stream = pa.BufferReader(stream.read())  # these formats are read from their end
+            if self.on_web and self.codec == "zip":
+                stream = io.BytesIO(stream.read())
             if self.codec == "zip":
                 archive = stack.enter_context(zipfile.ZipFile(stream))
                 members = [name for name in archive.namelist() if name[-1] != "/" and not _NOT_DATA.search(name)]
@@ -75,7 +76,7 @@ class File:
                 stream = stack.enter_context(lzma.LZMAFile(stream))
             elif self.codec:
                 stream = pa.CompressedInputStream(stream, self.codec)
-            yield stream
+            yield pa.BufferReader(stream.read()) if seekable and not self.seekable else stream
 
 
 def list_files(path: Paths, storage_options: Mapping[str, Any] | None = None) -> list[File]:
@@ -91,6 +92,7 @@ def _expand(url: str, storage_options: Mapping[str, Any]) -> list[File]:
     with _reporting(url):
         fs, path = fsspec.url_to_fs(url, **storage_options)
         root = posixpath.dirname(path)
+        found: dict[str, Any]
         # A name that exists is taken as it is, brackets and all.
         if url.startswith(("http://", "https://")) or fs.isfile(path):
             found = {path: fs.info(path)}
