@@ -2,6 +2,7 @@
 
 import unicodedata
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -113,6 +114,10 @@ def _first_code(text: Any) -> str | None:
 
 
 def _dates(text: Any, column: ColumnType) -> tuple[Any, str | None]:
+    for strict in (ARROW_TYPES["date"], pa.timestamp("us", "UTC")) if column.date_format == ISO else ():
+        with suppress(pa.ArrowInvalid):
+            text.drop_null()[:10].cast(strict)  # failing is slow, so it is tried on a few
+            return text.cast(strict).cast(ARROW_TYPES["date"]), None
     distinct = pc.unique(text).drop_null()
     dates = parse_dates(distinct, column.date_format)
     return dates.take(pc.index_in(text, distinct)), _first(distinct, dates.is_null())

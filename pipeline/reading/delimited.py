@@ -1,6 +1,7 @@
 """CSV and TSV: plans the partitions, and parses one with Arrow."""
 
 import re
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -18,11 +19,12 @@ from gpuboost.pipeline.reading.dialect import Dialect, sniff
 from gpuboost.pipeline.reading.frames import Batch, Plan
 from gpuboost.pipeline.reading.inference import Sample, column_types
 from gpuboost.pipeline.reading.options import Options, require
-from gpuboost.pipeline.reading.records import MAX_RECORD, Span, split
+from gpuboost.pipeline.reading.records import MAX_RECORD, Span, split, spread
 from gpuboost.pipeline.reading.sources import File
 
 SAMPLE_BYTES = 1 << 22
 _WINDOW = 1 << 17
+_MOST_FILES_SAMPLED = 256
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?", re.I)
 
 
@@ -44,7 +46,7 @@ class Piece:
         return (partial(self._typed, text, columns) for text in self.chunks(size))
 
     def chunks(self, size: int) -> Iterator[str]:
-        return self.span.chunks(size, skip=self.dialect.data_start)
+        return self.span.chunks(size, self.dialect.preamble)
 
     def as_text(self, text: str, columns: Sequence[str]) -> dict[str, Any]:
         table = self._parse(self._tidied(text), dict.fromkeys(columns, pa.string()))
@@ -124,27 +126,18 @@ class Piece:
 def plan(files: list[File], options: Options) -> Plan:
     wholes = _sniff_all(files, options)
     first = wholes[0]
-    found = [name for name in first.dialect.names if name not in first.dialect.unnamed or name in options.mentioned]
-    names = options.select([*found, *sorted(first.dialect.unnamed - set(found))], first.file.name)
-    names = [name for name in names if all(name in whole.dialect.names for whole in wholes) or name in found]
-    if not options.columns:
-        names.sort(key={name: at for at, name in enumerate(first.dialect.names)}.__getitem__)
-    for whole in wholes:
-        require(names, whole.dialect.names, whole.file.name)
-        if not options.columns and options.model is None:
-            named = [name for name in whole.dialect.names if name not in {*whole.dialect.unnamed, *options.drop}]
-            require(named, first.dialect.names, first.file.name)
-
+    names = _shared_names(wholes, options)
+    unnamed = first.dialect.unnamed - set(options.mentioned)  # kept only if they hold something
     pieces = [piece for whole in wholes for piece in _split(whole, options.blocksize)]
     samples = _samples(wholes, names)
-    unseen = [name for name in names if not len(samples[name].values) and name in found]
-    unseen = [name for name in unseen if name not in {*options.dtype, *options.features}]
+    settled = {*options.dtype, *options.features, *unnamed}
+    unseen = [name for name in names if not len(samples[name].values) and name not in settled]
     if unseen and not _is_small(wholes):  # only the rest of the data can say what these columns hold
         searched = dask.compute(*(dask.delayed(_first_values)(piece, unseen) for piece in pieces))
         for name in unseen:
             parts = [(piece.file.name, values[name]) for piece, values in zip(pieces, searched, strict=True)]
             samples[name] = Sample(name, parts)
-    kept = [samples[name] for name in names if name in found or len(samples[name].values)]
+    kept = [samples[name] for name in names if name not in unnamed or len(samples[name].values)]
     types = column_types(kept, options, semicolons=first.dialect.quoting.separators == ";")
     schema = pa.schema({name: cells.ARROW_TYPES[column.kind] for name, column in types.items()})
     return Plan([replace(piece, types=types) for piece in pieces], schema)
@@ -156,17 +149,31 @@ def _sniff_all(files: list[File], options: Options) -> list[Piece]:
     wholes: list[Piece] = []
     with duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False}) as connection:
         for file in files:
-            expected = wholes[0].dialect.names if wholes else options.features
-            if dialect := sniff(file, options, expected, connection):
+            if dialect := sniff(file, options, wholes[0].dialect if wholes else None, connection):
                 wholes.append(Piece(Span(file, options.encoding, dialect.quoting), dialect, tuple(options.na_values)))
     if not wholes:
         raise DataError(f"{files[0].name} is empty")
     return wholes
 
 
-def _split(whole: Piece, blocksize: int | None) -> list[Piece]:
-    first = 4 * whole.dialect.data_start + 3  # past the header, whatever its characters, and a byte-order mark
-    spans = split(whole.span, blocksize if whole.dialect.splittable else None, first)
+def _shared_names(wholes: list[Piece], options: Options) -> list[str]:
+    """The columns to read. All files must have them, but for those that nobody would miss."""
+    first = wholes[0]
+    names = options.select(first.dialect.names, first.file.name)
+    spare = set(first.dialect.unnamed if options.model is None else names) - set(options.mentioned)
+    for whole in wholes:
+        counts = Counter(whole.dialect.names)
+        names = [name for name in names if name not in spare or counts[name] == 1]
+        require(names, whole.dialect.names, whole.file.name)
+        if not options.columns and options.model is None:
+            extra = counts.keys() - whole.dialect.unnamed - set(options.drop)
+            require(sorted(extra), first.dialect.names, first.file.name)
+    return names
+
+
+def _split(whole: Piece, blocksize: int | None, most: int | None = None) -> list[Piece]:
+    first = 2 * len(whole.dialect.preamble.encode()) + 3  # past the header, even with CRLF and a byte-order mark
+    spans = split(whole.span, blocksize if whole.dialect.splittable else None, first, most)
     return [replace(whole, span=span) for span in spans]
 
 
@@ -177,26 +184,18 @@ def _is_small(wholes: list[Piece]) -> bool:
 
 def _samples(wholes: list[Piece], names: list[str]) -> dict[str, Sample]:
     """All of small data; else windows spread evenly from the start of the first file to the end of the last."""
-    if _is_small(wholes):
-        windows, size = wholes, SAMPLE_BYTES
-    else:
-        count = SAMPLE_BYTES // _WINDOW
-        chosen = _spread(wholes, 8 * count)
-        share = max(count // len(chosen), 2)
-        windows, size = [piece for whole in chosen for piece in _spread(_split(whole, _WINDOW), share)], share * _WINDOW
+    is_small = _is_small(wholes)
+    chosen = wholes if is_small else [wholes[at] for at in spread(len(wholes), _MOST_FILES_SAMPLED)]
+    size = SAMPLE_BYTES if is_small else SAMPLE_BYTES // len(chosen)
+    count = max(size // _WINDOW, 2)
     parts = []
-    for piece in windows:
-        chunks = piece.chunks(size)
-        text = next(chunks, "")
-        part = piece.as_text(text, names)
-        if piece.span.stop is None and len(text) < size:
-            _refuse_totals(part, piece.file)
-        parts.append((piece.file.name, part))
+    for whole in chosen:
+        windows = [whole] if is_small else _split(whole, size // count, count)
+        texts = [next(window.chunks(size), "") for window in windows]
+        parts.append((whole.file.name, whole.as_text("".join(texts), names)))
+        if len(texts[-1]) < size:  # the file's end was reached
+            _refuse_totals(parts[-1][1], whole.file)
     return {name: Sample(name, ((where, part[name]) for where, part in parts)) for name in names}
-
-
-def _spread(items: list[Piece], count: int) -> list[Piece]:
-    return items if len(items) <= count else [items[at * (len(items) - 1) // (count - 1)] for at in range(count)]
 
 
 def _first_values(piece: Piece, columns: list[str]) -> dict[str, Any]:

@@ -3,8 +3,7 @@
 import csv
 import re
 import tempfile
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,7 +22,8 @@ _HEAD_CHARACTERS, _HEAD_LINES = 1 << 16, 5
 class Dialect:
     quoting: Quoting
     comment: str
-    data_start: int  # characters above the first row of data
+    preamble: str  # all that stands above the first row of data
+    has_header: bool
     names: tuple[str, ...]
     unnamed: frozenset[str]
     splittable: bool  # false if lines end in a bare carriage return
@@ -39,9 +39,11 @@ class _Guess(NamedTuple):
     width: int
 
 
-def sniff(file: File, options: Options, expected: Sequence[str], duckdb: Any) -> Dialect | None:
-    """The file's dialect, or None if it is blank. `expected` are the model's columns, or the first file's."""
+def sniff(file: File, options: Options, first: Dialect | None, duckdb: Any) -> Dialect | None:
+    """The file's dialect, or None if it is blank. `first` is that of the data's first file, unless this is it."""
     head, splittable = _head(file, options)
+    if first and first.has_header and head.startswith(first.preamble) and not re.search(r'\\"|\n#', head):
+        return replace(first, splittable=splittable)
     lines = head.split("\n")
     if not head.strip():
         return None
@@ -56,8 +58,9 @@ def sniff(file: File, options: Options, expected: Sequence[str], duckdb: Any) ->
     quoting = Quoting(guess.sep, quote if options.quote is None else options.quote, "\\" * (guess.escape == "\\"))
     if not (rows := _rows(lines, quoting)):
         return None
-    names, unnamed, data_start = find_heading(file.name, rows, guess.skip, guess.header, options, expected)
-    return Dialect(quoting, guess.comment, data_start, tuple(names), unnamed, splittable)
+    expected = first.names if first else options.features
+    names, unnamed, has_header, start = find_heading(file.name, rows, guess.skip, guess.header, options, expected)
+    return Dialect(quoting, guess.comment, head[:start], has_header, tuple(names), unnamed, splittable)
 
 
 def _head(file: File, options: Options) -> tuple[str, bool]:

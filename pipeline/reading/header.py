@@ -28,6 +28,7 @@ class Row(NamedTuple):
 class Heading(NamedTuple):
     names: list[str]
     unnamed: frozenset[str]  # the names made up for a header's empty cells
+    has_header: bool
     data_start: int  # in characters
 
 
@@ -58,12 +59,12 @@ def find_heading(
                 )
 
     if not has_header:
-        return Heading(_names(where, None, width, options, expected), frozenset(), rows[top].start)
+        return Heading(_names(where, None, width, options, expected), frozenset(), False, rows[top].start)
     header = _fitted(where, rows[top].cells, rows[top + 1 :], options)
     names = _names(where, header, len(header), options, expected)
     unnamed = frozenset(name for name, cell in zip(names, header, strict=True) if not cell and not options.names)
     is_ruled = top + 1 < len(rows) and not "".join(rows[top + 1].cells).strip("-")
-    return Heading(names, unnamed, rows[top + is_ruled].stop)
+    return Heading(names, unnamed, True, rows[top + is_ruled].stop)
 
 
 def _usual_width(rows: list[Row]) -> int:

@@ -58,8 +58,8 @@ def column_types(samples: list[Sample], options: Options, semicolons: bool = Fal
     modelled = {column.name: column for column in options.model.columns} if options.model is not None else {}
     kinds = {sample.name: _declared_kind(sample.name, options, modelled) for sample in samples}
     # When scoring, a column that the model ignores must not stop the read.
-    optional = {name for name in kinds if modelled and name not in modelled and name not in options.mentioned}
-    numeric = [sample for sample in samples if (kinds[sample.name] or "number") == "number"]
+    optional = kinds.keys() - set(options.mentioned) if modelled else set()
+    numeric = [sample for sample in samples if kinds[sample.name] in (None, "number")]
     decimal = options.decimal or _decimal_mark(numeric, optional, semicolons)
     types = {}
     for sample in samples:

@@ -5,7 +5,7 @@ import io
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import IO, cast
 
 from gpuboost.errors import DataError
@@ -62,10 +62,11 @@ class Span:
     start: int = 0
     stop: int | None = None
 
-    def chunks(self, size: int, skip: int = 0) -> Iterator[str]:
-        """Whole records, about `size` characters at a time, with "\\n" line ends; the file's first `skip` left out."""
+    def chunks(self, size: int, preamble: str = "") -> Iterator[str]:
+        """Whole records, about `size` characters at a time, with "\\n" line ends and without the file's `preamble`."""
         with self.text() as stream:
-            stream.read(0 if self.start else skip)
+            if not self.start and stream.read(len(preamble)) != preamble:
+                raise DataError(f"the header of {self.file.name} has changed since `read` was called; call it again")
             while chunk := stream.read(size):
                 yield self.finish(chunk, stream)
 
@@ -139,14 +140,18 @@ def is_utf8(encoding: str) -> bool:
     return codecs.lookup(encoding).name in ("utf-8", "utf-8-sig")
 
 
-def split(whole: Span, blocksize: int | None, first: int = 0) -> list[Span]:
-    """Spans of about `blocksize` bytes that cover the file; no border falls before byte `first`."""
+def split(whole: Span, blocksize: int | None, first: int = 0, most: int | None = None) -> list[Span]:
+    """Spans of about `blocksize` bytes that cover the file, or `most` of them; no border is at or before `first`."""
     size = whole.file.size or 0
-    if blocksize is None or not whole.file.seekable or not is_utf8(whole.encoding) or size <= blocksize:
+    if blocksize is None or not whole.file.seekable or not is_utf8(whole.encoding):
         return [whole]
-    count = -(-size // blocksize)
-    borders = [at for at in (size * n // count for n in range(1, count)) if at > first]
+    count = max(min(-(-size // blocksize), size // (first + 1)), 1)
     return [
-        Span(whole.file, whole.encoding, whole.quoting, start, stop)
-        for start, stop in zip([0, *borders], [*borders, None], strict=True)
+        replace(whole, start=size * at // count, stop=size * (at + 1) // count if at + 1 < count else None)
+        for at in spread(count, most or count)
     ]
+
+
+def spread(count: int, most: int) -> list[int]:
+    """At most `most` of the numbers below `count`, evenly from the first to the last."""
+    return list(range(count)) if count <= most else [at * (count - 1) // (most - 1) for at in range(most)]

@@ -69,6 +69,7 @@ def describe(frame: dd.DataFrame, target: str | None = None) -> Description:
     parts = dask.compute(*(dask.delayed(_survey)(partition, wanted) for partition in frame.to_delayed()))
     rows = sum(part.rows for part in parts)
     sample = pa.concat_tables([part.sample for part in parts], promote_options="permissive")
+    labels = None if target is None or _kind(sample[target].type) == "sparse" else _ranks(sample[target])
     columns, notes = [], []
     for name in sample.column_names:
         kind = _kind(sample[name].type)
@@ -82,7 +83,7 @@ def describe(frame: dd.DataFrame, target: str | None = None) -> Description:
             continue
         if _is_row_id(column, rows, sample[name], [part.ranges[name] for part in parts if name in part.ranges]):
             notes.append(f"{name!r} looks like a row id. It cannot help on new rows; consider dropping it.")
-        elif target is not None and _is_copy(sample[name].to_pandas(), sample[target].to_pandas(), kind):
+        elif labels is not None and _is_copy(_ranks(sample[name]), labels, kind):
             notes.append(f"{name!r} looks like a copy of the target {target!r}. Drop it unless it is known beforehand.")
     return Description(rows, columns, notes)
 
@@ -137,13 +138,18 @@ def _is_row_id(column: ColumnSummary, rows: int, sample: Any, ranges: list[tuple
     return bool(span < 2 * rows or (np.diff(values) > 0).all())
 
 
-def _is_copy(values: pd.Series, target: pd.Series, kind: str) -> bool:
-    """Whether the column alone tells the target: by its level, by its rank, or by one threshold."""
-    known = values.notna() & target.notna()
-    if known.sum() < max(_FEWEST_ROWS, len(values) / 2):
+def _ranks(values: Any) -> np.ndarray:
+    """Each value's place among the distinct values; -1 for a null."""
+    return pd.factorize(values.to_numpy(), sort=True)[0]
+
+
+def _is_copy(x: np.ndarray, y: np.ndarray, kind: str) -> bool:
+    """Whether the column of ranks `x` alone tells the target's, `y`: by its level, by its order, or by a threshold."""
+    known = (x >= 0) & (y >= 0)
+    if known.sum() < max(_FEWEST_ROWS, len(x) / 2):
         return False
-    x, y = (pd.factorize(column[known], sort=True)[0] for column in (values, target))
-    if not x.any() or not y.any():
+    x, y = x[known], y[known]
+    if x.min() == x.max() or y.min() == y.max():
         return False
     if x.max() < len(x) / 5:
         right = pd.DataFrame({"x": x, "y": y}).value_counts().groupby("x").max().sum()

@@ -102,6 +102,13 @@ def test_files_that_do_not_agree(tmp_path, second, message):
         loaded(tmp_path)
 
 
+def test_a_header_that_changes_after_the_call(tmp_path):
+    frame = read(write(tmp_path / "a.csv", "x,y\n1,2\n"), device="cpu")
+    write(tmp_path / "a.csv", "y,x\n2,1\n")
+    with pytest.raises(DataError, match="has changed"):
+        frame.compute(scheduler="sync")
+
+
 def test_no_file(tmp_path):
     with pytest.raises(DataError, match=r"no file found at .*nothing"):
         read(tmp_path / "nothing*.csv")
@@ -142,6 +149,7 @@ def test_a_store_other_than_the_disk(tmp_path):
 
 
 def test_http_and_its_secrets(tmp_path):
+    pytest.importorskip("aiohttp")
     write(tmp_path / "shop.csv.gz", gzip.compress(CLEAN))
     SHOP.to_parquet(tmp_path / "shop.parquet")
     SHOP.to_parquet(tmp_path / "export")
