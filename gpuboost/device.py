@@ -1,13 +1,57 @@
-"""Which device does the work."""
+"""Which device does the work, and what each must be able to do."""
 
 import importlib
 import importlib.util
+from contextlib import AbstractContextManager
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING, Any, Protocol
 
 import numpy as np
 
 from gpuboost.errors import ParameterError
+from gpuboost.formulas.intrinsics import Formula
+
+if TYPE_CHECKING:
+    from gpuboost.learning.queries import Queries
+    from gpuboost.learning.state import Builder, State
+    from gpuboost.model.forest import Forest
+
+
+class Device(Protocol):
+    """A back end: `gpuboost.cpu.CPU` or `gpuboost.cuda.GPU`."""
+
+    name: str
+    xp: Any  # NumPy or CuPy
+    threads: int  # how many slices of a job keep it busy
+
+    def for_each(self, formula: Formula, count: int, *arguments: Any) -> None:
+        """Call formula(i, *arguments) for every i under count, in any order."""
+
+    def upload(self, records: np.ndarray) -> Any: ...
+
+    def download(self, records: Any, dtype: np.dtype) -> np.ndarray: ...
+
+    def host_array(self, size: int) -> Any:
+        """Bytes in host memory that kernels can reach."""
+
+    def sort_rows(self, matrix: Any) -> None:
+        """In place, with NaN last."""
+
+    def free_bytes(self) -> int: ...
+
+    def session(self) -> AbstractContextManager[Any]:
+        """The stream and the allocator of one fit."""
+
+    def builder(self, state: "State") -> "Builder": ...
+
+    def rank(self, queries: "Queries", scores: Any) -> Any:
+        """Each query's rows, best score first and ties in row order."""
+
+    def sum_pairs(self, queries: "Queries", order: Any, *arguments: Any) -> None:
+        """LambdaRank's sums; see `gpuboost.cpu.ranking`."""
+
+    def add_trees(self, forest: "Forest", matrix: Any, margins: Any) -> None:
+        """Add the forest's leaves to margins[outputs, rows], tree by tree."""
 
 
 @cache
@@ -31,9 +75,14 @@ def resolve(device: str) -> str:
     return "cuda" if has_gpu() else "cpu"
 
 
-def backend(device: str) -> Any:
-    """The package of primitives for "cpu" or "cuda"."""
-    return importlib.import_module(f"gpuboost.{device}")
+def open_device(device: str, n_jobs: int | None = None) -> Device:
+    if resolve(device) == "cuda":
+        from gpuboost.cuda import GPU
+
+        return GPU()
+    from gpuboost.cpu import CPU
+
+    return CPU(n_jobs)
 
 
 def device_of(data: Any) -> str:
@@ -47,3 +96,17 @@ def array_module(data: Any) -> Any:
 
 def to_host(array: Any) -> np.ndarray:
     return array.get() if device_of(array) == "cuda" else np.asarray(array)
+
+
+def move(array: Any, device: str) -> Any:
+    if device_of(array) == device:
+        return array
+    if device == "cpu":
+        return array.get()
+    from gpuboost.cuda.transfer import to_device
+
+    return to_device(array)
+
+
+def address(array: Any) -> int:
+    return array.data.ptr if device_of(array) == "cuda" else array.__array_interface__["data"][0]

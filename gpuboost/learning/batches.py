@@ -1,0 +1,124 @@
+"""One worker's batches of raw rows, which are visited a few times and one at a time."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import numpy as np
+
+from gpuboost.collective import Collective
+from gpuboost.data.encoding import Encoding
+from gpuboost.data.inputs import SparseInput, Table, open_input
+from gpuboost.data.matrices import SLICE_BYTES, Matrix, size_of, slices
+from gpuboost.data.rows import Rows
+from gpuboost.data.tables import RawColumn
+from gpuboost.device import Device, device_of, to_host
+from gpuboost.errors import GPUBoostError
+from gpuboost.learning.labels import read_labels, read_weights, role_name
+from gpuboost.learning.queries import read_groups
+
+T = TypeVar("T")
+Loaders = Mapping[int, Callable[[], Rows]]
+
+
+def together(collective: Collective, work: Callable[[], T]) -> list[T]:
+    """Every worker's result. If any worker finds bad data, all raise its error, so none waits for another."""
+    outcome: Any
+    try:
+        outcome = work()
+    except GPUBoostError as error:
+        outcome = error
+    outcomes = collective.allgather(outcome)
+    for outcome in outcomes:
+        if isinstance(outcome, GPUBoostError):
+            raise outcome
+    return outcomes
+
+
+@dataclass
+class Batch:
+    """All but X is small, and is kept."""
+
+    load: Callable[[], Rows]
+    rows: int
+    labels: RawColumn
+    weights: Any
+    groups: np.ndarray | None
+    base_margin: Any
+    numbers: np.ndarray | None
+    roles: dict[str, str]
+    first: int = 0  # its first row's number
+    known: dict[str, RawColumn] = field(default_factory=dict)
+    kept: list[Matrix] | None = None
+
+    @classmethod
+    def of(cls, load: Callable[[], Rows], given: Rows) -> "Batch":
+        data = open_input(given.X)
+        rows = (
+            data.matrix.rows if isinstance(data, SparseInput) else data.rows if isinstance(data, Table) else len(data)
+        )
+        groups = None if given.group is None else read_groups(given.group, rows)
+        numbers = (
+            None if given.numbers is None else to_host(getattr(given.numbers, "values", given.numbers)).astype(np.int64)
+        )
+        names = {role: role_name(getattr(given, role), "") for role in ("y", "weight", "group", "base_margin")}
+        roles = {role: name for role, name in names.items() if name}
+        labels, weights = read_labels(given.y, rows), read_weights(given, rows)
+        if isinstance(labels.values, np.ndarray):  # as views, they would keep the whole raw frame in memory
+            labels.values, weights = labels.values.copy(), None if weights is None else weights.copy()
+        return cls(load, rows, labels, weights, groups, given.base_margin, numbers, roles)
+
+    def row_numbers(self) -> np.ndarray:
+        return np.arange(self.first, self.first + self.rows) if self.numbers is None else self.numbers
+
+    def places(self, numbers: np.ndarray) -> np.ndarray:
+        """Where this batch has the rows with these numbers, which are sorted."""
+        if self.numbers is not None:
+            return np.flatnonzero(np.isin(self.numbers, numbers))
+        return (
+            numbers[np.searchsorted(numbers, self.first) : np.searchsorted(numbers, self.first + self.rows)]
+            - self.first
+        )
+
+
+class Batches:
+    def __init__(self, device: Device, batches: dict[int, Batch], sizes: dict[int, int], room: int) -> None:
+        """`sizes` has all workers' batches. `room` is the device memory in which host data may stay between visits."""
+        self.device, self.room, self.total = device, room, sum(sizes.values())
+        self.slice_bytes = min(SLICE_BYTES, max(room // 4, 1 << 16))
+        self.is_alone = len(sizes) == 1
+        first = 0
+        for index in sorted(sizes):
+            if index in batches:
+                batches[index].first = first
+            first += sizes[index]
+        self.batches = [batches[index] for index in sorted(batches) if sizes[index]]
+        self.rows = sum(batch.rows for batch in self.batches)
+
+    def places(self, numbers: np.ndarray) -> np.ndarray:
+        """Where this worker has the rows with these numbers."""
+        firsts = np.cumsum([0] + [batch.rows for batch in self.batches])
+        found = [first + batch.places(numbers) for first, batch in zip(firsts, self.batches, strict=False)]
+        return np.concatenate([np.empty(0, np.int64), *found])
+
+    def matrices(self, encoding: Encoding) -> Iterator[tuple[int, Matrix]]:
+        """Runs of encoded rows on the device, each with its first row's place on this worker."""
+        first = 0
+        for batch in self.batches:
+            for matrix in batch.kept or self.encode(batch, encoding):
+                yield first, matrix
+                first += matrix.rows
+
+    def encode(self, batch: Batch, encoding: Encoding) -> Any:
+        matrix = encoding.encode(batch.load().X, batch.known)
+        is_here = all(device_of(array) == self.device.name for array in matrix.arrays)
+        runs = slices(matrix, self.device.name, self.slice_bytes)
+        size = size_of(matrix)
+        if (is_here and self.is_alone) or (self.device.name == "cuda" and size <= self.room):
+            self.room -= size
+            batch.kept, batch.known = list(runs), {}
+        return batch.kept or runs
+
+    def release(self) -> None:
+        for batch in self.batches:
+            batch.kept, batch.known = None, {}

@@ -1,0 +1,169 @@
+"""One worker's share of a fit: its binned rows, their margins, and one round at a time."""
+
+import dataclasses
+import hashlib
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuboost.collective import Collective
+from gpuboost.data.binned import Binned
+from gpuboost.data.edges import spaced_rows
+from gpuboost.device import Device, to_host
+from gpuboost.errors import ParameterError
+from gpuboost.formulas import routing
+from gpuboost.formulas.losses import OBJECTIVES
+from gpuboost.formulas.quanta import SAMPLED_ROWS
+from gpuboost.formulas.records import MAX_MEMBERS, NODE
+from gpuboost.learning import dataset, memory, objectives
+from gpuboost.learning.batches import Loaders, together
+from gpuboost.learning.growth import Grower, wanted_slots
+from gpuboost.learning.leaf_limit import kept_ancestors
+from gpuboost.learning.log import Log
+from gpuboost.learning.metrics import Scorer, Targets
+from gpuboost.learning.state import State
+from gpuboost.model import Model
+from gpuboost.model.forest import Forest
+from gpuboost.params import EXECUTION, Params, listed
+
+
+class Booster:
+    def __init__(self, device: Device, collective: Collective, train: Loaders, valid: Loaders, params: Params) -> None:
+        """Agree with the other workers on everything but the trees."""
+        self.device, self.collective = device, collective
+        self.budget = memory.budget_of(device, params)
+        self.problem = problem = dataset.look(device, collective, train, valid, params, self.budget // 3)
+        self.spec = OBJECTIVES[problem.objective]
+        defaults: dict[str, Any] = {k: v for k, v in self.spec.defaults.items() if getattr(params, k) is None}
+        self.params = params = dataclasses.replace(params, **defaults)
+        self.trees = objectives.output_count(problem, params)
+        init = params.init_model
+        if init is not None and (init.task, init.forest.outputs) != (self.spec.task, self.trees):
+            raise ParameterError(
+                f"init_model was trained for {init.objective}, and cannot go on as {problem.objective}"
+            )
+        if params.early_stopping_rounds and not problem.valid.total:
+            raise ParameterError("early_stopping_rounds needs validation rows; pass valid=")
+        self.targets: list[Targets] = []
+        together(
+            collective, lambda: self.targets.extend(dataset.read_targets(device, problem, side) for side in (0, 1))
+        )
+        metrics = listed(params.eval_metric) or [self.spec.metric]
+        self.scorer = Scorer(device, problem.objective, params.to_dict(), metrics, problem.caller)
+        if any(map(callable, metrics)):
+            self.targets[1].numbers = to_host(dataset.row_numbers(device, problem.valid))
+        intercept = objectives.intercept(device, collective, problem, params, self.targets[0])
+        self.layout = dataset.find_layout(device, collective, problem, params)
+        self.start = Model(
+            problem.encoding,
+            problem.objective,
+            problem.classes,
+            intercept,
+            init.forest if init else Forest.empty(self.trees),
+            edges=self.layout.edges,
+            params=params.to_dict(),
+            roles=problem.roles,
+            n_rows=problem.train.total,
+        )
+
+    def bin_rows(self, resume: Model | None, resumable: bool) -> Model:
+        """Returns the model to go on from: `resume` if it is of these rows and parameters, else the start."""
+        device, problem, start = self.device, self.problem, self.start
+        models = [start, resume] if resume is not None and is_same_fit(start, resume) else [start]
+        sides, margins, digests = (problem.train, problem.valid), [], []
+
+        def work() -> tuple[int, list[int]]:
+            slots = wanted_slots(self.params, self.trees, problem.train.total)
+            self.plan = memory.plan(
+                device, self.params, self.budget, self.layout, *(s.rows for s in sides), self.trees, slots
+            )  # type: ignore[call-arg]
+            self.bins = [
+                Binned(device, self.layout, sides[0].rows, self.plan.resident, self.plan.page_rows),
+                Binned(device, self.layout, sides[1].rows),
+            ]
+            for batches, bins, targets in zip(sides, self.bins, self.targets, strict=True):
+                margins.append([dataset.start_margins(device, batches, start.base_margin) for _ in models])
+                scored = [(model.forest, own) for model, own in zip(models, margins[-1], strict=True) if model.n_rounds]
+                hashes = dataset.start_hashes(device, batches) if resumable or resume is not None else None
+                dataset.bin_rows(bins, batches, problem.encoding, scored, hashes)
+                digests.append(0 if hashes is None else dataset.digest(device, hashes, targets, margins[-1][0]))
+            return self.plan.slots, digests
+
+        found = together(self.collective, work)
+        self.plan.slots = min(slots for slots, _ in found)
+        if resumable or resume is not None:
+            sums = [sum(digests[side] for _, digests in found) % (1 << 64) for side in (0, 1)]
+            start.data_digest = hashlib.sha256(repr(sums).encode() + self.layout.edges.values.tobytes()).hexdigest()[
+                :32
+            ]
+        chosen = len(models) - 1 if models[-1].data_digest == start.data_digest else 0
+        self.margins = [own[chosen] for own in margins]
+        self.get_ready(models[chosen])
+        return models[chosen]
+
+    def get_ready(self, model: Model) -> None:
+        device, collective, problem, params = self.device, self.collective, self.problem, self.params
+        self.state = state = State(
+            self.bins[0], params, problem.encoding.names, self.trees, problem.train.total, self.plan.slots
+        )
+        state.round[:] = model.n_rounds
+        state.sampled = device.xp.asarray(problem.train.places(spaced_rows(problem.train.total, SAMPLED_ROWS)))
+        if params.subsample < 1:
+            state.numbers = dataset.row_numbers(device, problem.train)
+        self.grower = Grower(state, device.builder(state), collective)
+        self.log = Log(device, self.layout, model.forest)
+        given = device, collective, problem, params, self.targets[0]
+        self.loss, self.prepare = objectives.gradient_source(*given, self.margins[0])
+        self.selector = (
+            objectives.selector(*given) if self.spec.quantile_leaves and not callable(params.objective) else None
+        )
+        is_fixed = self.grower.is_blind and collective.size == 1 and self.selector is None
+        self.add_trees: Callable[[], None] = self.grower.builder.repeated(self.grow) if is_fixed else self.grow
+
+    def grow(self) -> None:
+        state, builder, valid = self.state, self.grower.builder, self.bins[1]
+        self.grower.grow(self.loss)
+        if self.selector is not None:
+            self.select_leaves()
+        builder.add_leaves(self.margins[0].ravel())
+        tree = state.features, state.rules, state.members, state.nodes
+        self.device.for_each(
+            routing.add_leaves, valid.rows, valid.rows, self.trees, valid.record, *tree, self.margins[1].ravel()
+        )
+
+    def select_leaves(self) -> None:
+        assert self.selector is not None
+        device, nodes, leaves = self.device, self.grower.used_nodes(self.grower.size), self.grower.builder.leaves()
+        kept = kept_ancestors(device.download(nodes, NODE)) if self.params.max_leaves else None
+        if kept is not None:
+            leaves = device.xp.asarray(np.append(kept, -1).astype(np.int32))[leaves]
+        self.selector.set_leaves(nodes, self.grower.size, leaves, self.margins[0], self.params.learning_rate)
+        if kept is not None:
+            self.grower.edit_nodes(lambda table, *_: np.copyto(table["value"], table["value"][kept]), self.grower.size)
+
+    def boost(self) -> dict[str, float]:
+        """Add a round, and return the validation metrics."""
+        self.prepare()
+        self.add_trees()
+        self.collective.wait()
+        metrics = {}
+        if self.problem.valid.total:
+            is_shared = self.collective.size > 1
+            summaries = together(
+                self.collective, lambda: self.scorer.summarise(self.margins[1], self.targets[1], portable=is_shared)
+            )
+            metrics = self.scorer.report(summaries)
+        size = self.grower.size
+        self.log.add(self.grower.used_nodes(size + 1), self.state.members[: size * MAX_MEMBERS])
+        return metrics
+
+
+def is_same_fit(start: Model, other: Model) -> bool:
+    """Whether `other` could be `start` plus some of this fit's rounds, as far as can be told without the rows."""
+    shaping = start.params.keys() - {*EXECUTION, "n_estimators"}
+    return (
+        all(start.params[name] == other.params.get(name) for name in shaping)
+        and start.constant().fingerprint() == other.constant().fingerprint()
+        and other.n_rounds <= start.n_rounds + start.params["n_estimators"]
+    )

@@ -1,0 +1,53 @@
+"""How a fit shares out the device's memory."""
+
+from dataclasses import dataclass
+
+from gpuboost.data.binned import NARROW_ROW, Layout
+from gpuboost.device import Device
+from gpuboost.errors import ParameterError
+from gpuboost.params import Params
+
+POOL_BYTES = 1 << 30  # of histograms at most, unless the binned rows are larger still
+SPARE = 0.95  # of free memory, for the allocator's rounding and the tables that do not grow with the rows
+PAGE_BYTES = 1 << 27
+
+
+@dataclass
+class Plan:
+    slots: int  # histograms
+    resident: int  # rows whose bins stay on the device
+    page_rows: int  # rows in each of the two buffers that the others stream through
+
+
+def budget_of(device: Device, params: Params) -> int:
+    free = int(SPARE * device.free_bytes())
+    return min(params.memory_budget or free, free) if device.name == "cuda" else free
+
+
+def row_state_bytes(layout: Layout, params: Params, trees: int) -> int:
+    """Margins, gradients, node ids and row lists for each tree; label, weight and row number; wide features."""
+    return (
+        trees * (8 + 8 + 4 + 4) + 8 + 8 + 8 * (params.subsample < 1) + (8 if layout.is_sparse else 4 * len(layout.wide))
+    )
+
+
+def plan(
+    device: Device, params: Params, budget: int, layout: Layout, rows: int, others: int, trees: int, slots: int
+) -> Plan:
+    """`others` is the number of validation rows, and `slots` the most histograms that the trees can use."""
+    slot_bytes, row_bytes = 16 * layout.cells, layout.stride + len(layout.lanes) * (layout.stride <= NARROW_ROW)
+    slots = max(1, min(slots, max(POOL_BYTES, 2 * rows * row_bytes) // slot_bytes))
+    if device.name == "cpu":
+        return Plan(slots, rows, 0)
+    state = (rows + others) * row_state_bytes(layout, params, trees) + others * row_bytes
+    least = state + slot_bytes + min(2 * 1024 * layout.stride, rows * row_bytes)
+    if least > budget:
+        limit = f"memory_budget is {budget:,}" if budget == params.memory_budget else f"{budget:,} are free"
+        raise ParameterError(f"training needs at least {least:,} bytes of device memory, and {limit}")
+    room = budget - state
+    slots = max(1, min(slots, max(room - rows * row_bytes, room // 4) // slot_bytes))
+    room -= slots * slot_bytes
+    if rows * row_bytes <= room:
+        return Plan(slots, rows, 0)
+    page_rows = max(1024, min(PAGE_BYTES, room // 16) // layout.stride)
+    return Plan(slots, min(max(room // layout.stride - 2 * page_rows, 0), rows - 1), page_rows)
