@@ -23,6 +23,11 @@ OPERATION = "gpuboost-link"
 POLL_SECONDS = 0.05
 
 
+def event_loop(node: Any) -> asyncio.AbstractEventLoop:
+    """Of a Dask worker or client."""
+    return node.loop.asyncio_loop
+
+
 class Mailbox:
     """What has arrived for one worker of one fit. The event loop fills it and the training thread empties it."""
 
@@ -77,7 +82,7 @@ class Links:
         self.size = len(addresses)
         self.timeout = timeout
         self._worker = worker
-        self._loop = worker.loop.asyncio_loop
+        self._loop = event_loop(worker)
         self._session = session
         self._mailbox = _mailbox(session, worker.address)
         self._outboxes: dict[int, asyncio.Queue[Any]] = {}

@@ -34,14 +34,14 @@ def _word_at_each_byte(packed: np.ndarray) -> np.ndarray:
 
 
 @numba.njit(nogil=True, cache=True)
-def _pack(values: np.ndarray, words: np.ndarray) -> int:
+def _pack(values: np.ndarray, words: np.ndarray) -> np.uint64:
     place = np.uint64(8)
     for start in range(0, len(values), BLOCK):
         block = values[start : start + BLOCK]
         magnitude, mask = 0, 0
         for i in range(len(block)):
             magnitude |= block[i] ^ (block[i] >> 63)
-            mask |= np.int64(block[i] != 0) << i
+            mask |= (block[i] != 0) << i
         width = np.int64(mask != 0)
         while magnitude >= 128:
             magnitude >>= 8

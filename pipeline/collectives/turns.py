@@ -13,7 +13,7 @@ _changed = threading.Condition()
 
 @contextmanager
 def take_turn(collective: HostCollective) -> Iterator[None]:
-    """Wait until this fit has each of its workers. All fits claim them in order of address, so no two block each other."""
+    """Wait until this fit has each of its workers. All claim them in order of address, so none deadlock."""
     links = collective.links
     address = links.addresses[links.rank]
     try:
