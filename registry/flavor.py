@@ -17,7 +17,6 @@ import yaml
 from mlflow.models import Model as MLmodel
 from mlflow.models import ModelSignature
 from mlflow.models.model import ModelInfo
-from mlflow.models.utils import _save_example
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 import gpuboost
@@ -61,7 +60,7 @@ def save_model(
         _write_environment(draft)
         model.save(draft / MODEL_FILE)
         example = pd.DataFrame(example_row(model)) if input_example is None else input_example
-        _save_example(description, example, str(draft))
+        description.saved_input_example_info = _write_example(draft, example)
         description.save(draft / "MLmodel")
         draft.replace(target)
 
@@ -127,6 +126,14 @@ def _copy_code(folder: Path) -> None:
         source = Path(spec.origin).parent
         skipped = shutil.ignore_patterns("__pycache__", ".*")
         shutil.copytree(source, folder.joinpath(*package.split(".")), ignore=skipped, dirs_exist_ok=True)
+
+
+def _write_example(folder: Path, example: pd.DataFrame) -> dict[str, str]:
+    table = example.to_json(orient="split", index=False, date_format="iso", double_precision=15)
+    (folder / "input_example.json").write_text(table)
+    (folder / "serving_input_example.json").write_text(f'{{"dataframe_split": {table}}}')
+    paths = {"artifact_path": "input_example.json", "serving_input_path": "serving_input_example.json"}
+    return {**paths, "type": "dataframe", "pandas_orient": "split"}
 
 
 def _write_environment(folder: Path) -> None:

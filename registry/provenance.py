@@ -57,7 +57,7 @@ def dataset(model: Model, sources: list[str], digest: str) -> Dataset:
 
 
 def digest_of(model: Model, X: Any) -> str:
-    """A digest of the training table's size, levels, mean label and evenly spaced rows. All rows could outlast the fit."""
+    """Of the table's size, levels, mean label and evenly spaced rows. Hashing all rows could outlast the fit."""
     sample = head(Rows(X, range(model.n_rows)), DIGEST_ROWS).X
     digest = hashlib.sha256(repr([model.n_rows, model.columns, model.base_margin.tolist()]).encode())
     for array in model.encoding.encode(sample).arrays:

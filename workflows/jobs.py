@@ -50,7 +50,9 @@ def train(
         model = df.gpuboost.fit(target, valid=valid_files.read(**choice) if valid_files else None, **roles, **params)
     model.save(output)
     figures = [f", validation {name} {values[model.best_iteration]:.5g}" for name, values in model.history.items()]
-    say(f"Wrote {output}: {model.objective}, {model.n_rounds} rounds on {model.n_rows:,} rows{''.join(figures)}")
+    say(
+        f"Wrote {output}: {model.objective}, trained on {model.n_rows:,} rows to round {model.n_rounds}{''.join(figures)}"
+    )
 
 
 def predict(

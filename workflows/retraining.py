@@ -57,7 +57,7 @@ def retrain(workflow: Workflow, files: sources.Files, digest: str, run_id: str, 
     with tracking.keeping(model, workflow.folder / f"model-{run_id}.gpuboost"):
         log.log_fit(model, files.paths, digest)
     metrics = gate.evaluate(held_out, model, data, _metrics(workflow, model))
-    say(f"Trained {model.n_rounds} rounds on {model.n_rows:,} rows. Holdout: {_figures(metrics)}")
+    say(f"Trained on {model.n_rows:,} rows, to round {model.n_rounds}. Holdout: {_figures(metrics)}")
     columns = [name for name in [*features, data.target] if not sources.is_sparse(df, name)]
     seen, unseen = drift.tally([train, held_out], columns, data.categorical)
 

@@ -5,12 +5,14 @@ import os
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass, field
+from typing import Any
 
 import fsspec
 import mlflow
 from filelock import FileLock, Timeout
 
 from gpuboost.errors import GPUBoostError
+from gpuboost.model import Model
 from gpuboost.registry import load_model, tracking, versions
 from gpuboost.urls import without_secrets
 from gpuboost.workflows import history, retraining, scoring, settings, sources
@@ -81,8 +83,7 @@ class _Run:
         if version is None:
             return self.say("Scoring skipped: there is no champion")
         files = self.scoring_files
-        keep = table.keep if table.keep is not None else [*(data.key or []), *filter(None, [data.group, data.time])]
-        stamp = _stamp(files.digest(), self.workflow.digest("score"), keep, version)
+        stamp = _stamp(files.digest(), self.workflow.digest("score"), data.key, version)
         system, target = fsspec.url_to_fs(self.output, **(table.storage_options or {}))
         is_current = self.history.latest(history.SCORED_TAG).get(history.SCORED_TAG) == stamp and system.exists(target)
         if is_current and not self.force:
@@ -93,8 +94,9 @@ class _Run:
         model = load_model(f"models:/{self.workflow.name}/{version}")
         with self._workers(files):
             df = files.read(model=model, device=self.workflow.device)
+            keep = _identifying(df, data, model) if table.keep is None else table.keep
             sources.require_columns(df, "score.keep", keep)
-            rows = scoring.score(df, model, str(version), list(dict.fromkeys(keep)), self.output, table.storage_options)
+            rows = scoring.score(df, model, str(version), keep, self.output, table.storage_options)
         self.summary.scores = without_secrets(self.output)
         mlflow.set_tags({history.SCORED_TAG: stamp, "gpuboost.scores": self.summary.scores})
         self.say(f"Scored {rows:,} rows with version {version}: {self.summary.scores}")
@@ -108,6 +110,14 @@ def _files(key: str, table: Data | Score) -> sources.Files:
         return sources.Files(table.path, table.read_options())
     except GPUBoostError as error:
         raise type(error)(f"{key}: {error}") from None
+
+
+def _identifying(df: Any, data: Data, model: Model) -> list[str]:
+    """The key; with none, whatever the model does not use, since the ids will be among that."""
+    if data.key:
+        return [*data.key, *(name for name in (data.group, data.time) if name in df.columns)]
+    used = {*model.encoding.names, *model.prediction_names(), "model_version", data.target} - {data.time}
+    return [name for name in df.columns if name not in used and not sources.is_sparse(df, name)]
 
 
 def _stamp(*parts: object) -> str:

@@ -36,7 +36,7 @@ def score(
 
     def tables() -> Iterator[pd.DataFrame]:
         nonlocal rows
-        parts = df.gpuboost.predict(model, keep=keep).to_delayed()
+        parts = df.gpuboost.predict(model, keep=list(dict.fromkeys(keep))).to_delayed()
         for start in range(0, len(parts), PARTITIONS_AT_ONCE):
             for table in dask.compute(*map(dask.delayed(_on_host), parts[start : start + PARTITIONS_AT_ONCE])):
                 rows += len(table)

@@ -189,7 +189,7 @@ def load(path: str | os.PathLike[str]) -> Workflow:
 
 
 def _explain(mistake: Any) -> str:
-    *tables, last = keys = [key for key in mistake["loc"] if isinstance(key, str)]
+    *tables, last = keys = [key for key in mistake["loc"][:2] if isinstance(key, str)]
     problem = mistake["msg"].removeprefix("Value error, ")
     if mistake["type"] == "missing":
         problem = "this key is required"

@@ -1,0 +1,3 @@
+from stores import name
+
+__all__ = ["name"]
