@@ -157,7 +157,7 @@ def _names(where: str, header: list[str] | None, width: int, options: Options, e
         return list(options.names)
     if header is not None:
         names = [name or fallback for name, fallback in zip(header, by_position, strict=True)]
-        return respelled(names, [*options.mentioned, *expected])
+        return respelled(names, [*options.spellings, *expected])
     if set(expected) <= set(by_position):
         return by_position
     if len(expected) == width:

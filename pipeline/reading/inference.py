@@ -90,6 +90,8 @@ def _declared_kind(name: str, options: Options, modelled: Mapping[str, Any]) -> 
     if name in modelled:
         column = modelled[name]
         return "boolean" if column.kind == "category" and column.level_type == "boolean" else column.kind
+    if modelled and name == options.model.roles.get("y") and options.model.classes is not None:
+        return "category" if isinstance(options.model.classes[0], str) else None
     return "date" if isinstance(options.date_format, Mapping) and name in options.date_format else None
 
 

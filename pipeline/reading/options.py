@@ -59,6 +59,11 @@ class Options:
         target = [] if self.target is None else [self.target]
         return [*target, *self.features, *self.columns, *self.drop, *self.dtype, *dated]
 
+    @property
+    def spellings(self) -> list[str]:
+        """The names that a header's are matched to: also the model's target and weights, which may be absent."""
+        return [*self.mentioned, *(self.model.roles.values() if self.model is not None else [])]
+
     def select(self, found: Sequence[str], where: str) -> list[str]:
         """The columns to read, of those `found` in the file called `where`."""
         require(self.mentioned, found, where)

@@ -66,7 +66,7 @@ def plan(files: list[File], options: Options) -> Plan:
     root = posixpath.commonpath(["/" + file.root.lstrip("/") for file in files])
     wholes: list[Piece] = []
     for file, (schema, sizes) in zip(files, footers, strict=True):
-        wanted = [*options.mentioned, *([*wholes[0].stored, *wholes[0].keys] if wholes else [])]
+        wanted = [*options.spellings, *([*wholes[0].stored, *wholes[0].keys] if wholes else [])]
         inside = [name for name in schema.names if not name.startswith("__index_level_")]
         require(inside, inside, file.name)
         stored = dict(zip(respelled(inside, wanted), inside, strict=True))

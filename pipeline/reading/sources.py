@@ -114,7 +114,7 @@ def _expand(url: str, storage_options: Mapping[str, Any]) -> list[File]:
 
 
 def _under(fs: Any, folder: str) -> dict[str, Any]:
-    found = {}
+    found: dict[str, Any] = {}
     for info in fs.ls(folder, detail=True):
         name = info["name"].rstrip("/")
         if name != folder and not _NOT_DATA.search(posixpath.basename(name)):
