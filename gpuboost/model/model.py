@@ -13,7 +13,7 @@ import pandas as pd
 from gpuboost.data.columns import Column
 from gpuboost.data.edges import Ragged
 from gpuboost.data.encoding import Encoding
-from gpuboost.data.matrices import Matrix, slices
+from gpuboost.data.matrices import Matrix, Sparse, slices
 from gpuboost.data.rows import Rows
 from gpuboost.data.tables import level_text
 from gpuboost.device import Device, array_module, device_of, move, open_device, to_host
@@ -23,7 +23,7 @@ from gpuboost.formulas.losses import OBJECTIVES
 from gpuboost.learning import labels
 from gpuboost.learning.metrics import NAMES, Scorer, Targets, predictions
 from gpuboost.learning.queries import Queries, read_groups
-from gpuboost.model import file
+from gpuboost.model import file, inspection, shap
 from gpuboost.model.forest import DECIDING, Forest
 from gpuboost.params import listed
 
@@ -132,9 +132,8 @@ class Model:
 
     def prediction_names(self) -> list[str]:
         if self.classes is not None:
-            return ["prediction", *(f"probability_{class_text(label)}" for label in self.classes.tolist())]
-        alphas = listed(self.params["quantile_alpha"])
-        return ["prediction"] if self.forest.outputs == 1 else [f"prediction_{alpha}" for alpha in alphas]
+            return ["prediction", *(f"probability_{name}" for name in self.output_names())]
+        return ["prediction"] if self.forest.outputs == 1 else [f"prediction_{name}" for name in self.output_names()]
 
     def predict_columns(self, X: Any, base_margin: Any = None, n_jobs: int | None = None) -> dict[str, Any]:
         values = self.values(X, base_margin, n_jobs)
@@ -159,6 +158,53 @@ class Model:
             )
         frame.index = X.index
         return frame
+
+    # Explanation
+
+    @property
+    def is_one_hot(self) -> bool:
+        """Whether each level of a category counts as a column of its own, to SHAP and to XGBoost."""
+        return self.params["categorical_split"] == "one_hot" and self.forest.member_counts.max(initial=0) <= 1
+
+    def explain(self, X: Any, n_jobs: int | None = None, sparse: bool | None = None) -> Any:
+        """SHAP values, then the bias: [rows, columns + 1], or [rows, outputs, columns + 1]. They sum to the margin.
+
+        `sparse` gives CSR with the columns of `shap_names()`. That is the default for sparse X of over 4,096 columns.
+        """
+        device, matrix = self.encoded(X, n_jobs)
+        sparse = isinstance(matrix, Sparse) and matrix.width > shap.WIDE if sparse is None else sparse
+        values = shap.explain(device, self.forest, self.is_one_hot, self.base_margin, matrix, sparse)
+        return values if sparse or self.forest.outputs > 1 else values[:, 0]
+
+    def output_names(self) -> list[str]:
+        """The classes, or else the quantiles."""
+        if self.classes is not None:
+            return [class_text(label) for label in self.classes.tolist()]
+        return [str(alpha) for alpha in listed(self.params["quantile_alpha"])]
+
+    def shap_names(self) -> list[str]:
+        names = [*self.encoding.names, "bias"]
+        if self.forest.outputs > 1:
+            names = [f"{name}_{output}" for output in self.output_names() for name in names]
+        return distinct(names)
+
+    def explain_columns(self, X: Any, n_jobs: int | None = None) -> dict[str, Any]:
+        values, names = self.explain(X, n_jobs, sparse=False), self.shap_names()
+        return dict(zip(names, values.reshape(len(values), len(names)).T, strict=True))
+
+    def feature_importance(self, kind: str = "gain") -> dict[str, float]:
+        """Each input column's total "gain", "cover" or "count" of splits."""
+        totals = inspection.importance(self.forest, len(self.columns), kind)
+        return dict(zip(self.encoding.names, totals.tolist(), strict=True))
+
+    def apply(self, X: Any, n_jobs: int | None = None) -> Any:
+        """[rows, trees]: the leaves that each row reaches, numbered as in `dump`."""
+        device, matrix = self.encoded(X, n_jobs)
+        return inspection.leaves(device, self.forest, matrix)
+
+    def dump(self, trees: Any = None) -> str:
+        """The chosen trees, or all, as an indented outline."""
+        return inspection.dump(self, listed(range(len(self.forest)) if trees is None else trees))
 
     # Evaluation
 
@@ -234,3 +280,13 @@ def likeliest(probabilities: Any) -> Any:
 
 def class_text(label: Any) -> str:
     return str(label) if isinstance(label, bool) else level_text(label)
+
+
+def distinct(names: list[str]) -> list[str]:
+    """With underscores added to a name that came before."""
+    taken: dict[str, None] = {}
+    for name in names:
+        while name in taken:
+            name += "_"
+        taken[name] = None
+    return list(taken)
