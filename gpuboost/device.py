@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Device(Protocol):
-    """A back end: `gpuboost.cpu.CPU` or `gpuboost.cuda.GPU`."""
+    """A back end: `gpuboost.cpu.CPU` or `gpuboost.cuda.gpu.GPU`."""
 
     name: str
     xp: Any  # NumPy or CuPy
@@ -77,7 +77,7 @@ def resolve(device: str) -> str:
 
 def open_device(device: str, n_jobs: int | None = None) -> Device:
     if resolve(device) == "cuda":
-        from gpuboost.cuda import GPU
+        from gpuboost.cuda.gpu import GPU
 
         return GPU()
     from gpuboost.cpu import CPU

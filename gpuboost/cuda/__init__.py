@@ -1,0 +1,1 @@
+"""The CUDA back end: kernels in the packaged .cu files, compiled and run by CuPy."""

@@ -1,0 +1,72 @@
+"""The current GPU, as a `gpuboost.device.Device`."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import cupy
+import numpy as np
+
+from gpuboost.cuda import prediction, transfer
+from gpuboost.cuda.compiler import blocks, for_each, kernels
+from gpuboost.cuda.limits import limits
+
+if TYPE_CHECKING:
+    from gpuboost.learning.queries import Queries
+    from gpuboost.learning.state import Builder, State
+    from gpuboost.model.forest import Forest
+
+LONGEST_COUNTED = 1 << 14  # rows of a query. Ranking by counting is quadratic, so past this it sorts.
+
+
+class GPU:
+    name, xp = "cuda", cupy
+    for_each, host_array = staticmethod(for_each), staticmethod(transfer.host_array)
+    add_trees = staticmethod(prediction.add_trees)
+
+    def __init__(self) -> None:
+        self.threads = limits().processors * limits().threads
+
+    def upload(self, records: np.ndarray) -> Any:
+        """As bytes, since CuPy has no arrays of records."""
+        return cupy.asarray(np.ascontiguousarray(records).view(np.uint8))
+
+    def download(self, records: Any, dtype: np.dtype) -> np.ndarray:
+        return records.get().view(dtype)
+
+    def sort_rows(self, matrix: Any) -> None:
+        matrix.sort(axis=1)
+
+    def free_bytes(self) -> int:
+        pool = cupy.get_default_memory_pool()
+        if pool.free_bytes() > cupy.cuda.runtime.memGetInfo()[0]:
+            pool.free_all_blocks()
+        return cupy.cuda.runtime.memGetInfo()[0]
+
+    @contextmanager
+    def session(self) -> Iterator[None]:
+        """A pool of the fit's own, so that all of its memory goes back to the driver."""
+        pool = cupy.cuda.MemoryPool()
+        try:
+            with cupy.cuda.using_allocator(pool.malloc):
+                yield
+        finally:
+            pool.free_all_blocks()
+
+    def builder(self, state: "State") -> "Builder":
+        from gpuboost.cuda.builder import Builder
+
+        return Builder(state)
+
+    def rank(self, queries: "Queries", scores: Any) -> Any:
+        if queries.longest > LONGEST_COUNTED:
+            return cupy.lexsort(cupy.stack([0.0 - scores, queries.of_row.astype(np.float64)])).astype(np.int32)
+        order, rows = cupy.empty_like(queries.members), len(scores)
+        groups = queries.of_row, queries.starts, queries.members
+        kernels("ranking.cu").launch("rank_rows", blocks(rows, 128), 128, rows, *groups, scores, order)
+        return order
+
+    def sum_pairs(self, queries: "Queries", order: Any, *arguments: Any) -> None:
+        arguments[-1].data.memset_async(0, arguments[-1].nbytes)
+        rows, groups = len(order), (queries.of_row, queries.starts)
+        kernels("ranking.cu").launch("sum_pairs", blocks(rows, 4), 128, rows, *groups, order, *arguments)

@@ -1,0 +1,192 @@
+// Histograms are int64 [jobs, cells, 2]. A job's rows are shared out as items, one to a block, which sums them in 32-bit
+// shared counters. A narrow value is at most 2^narrow_bits, and after every 2^(30 - narrow_bits) rows the counters
+// past 2^30 are moved out, so none overflows. Wide values go straight to the histogram.
+// Macros: THREADS and RESIDENT (blocks a processor), IN_FLIGHT (rows a thread), TEAM (threads a row of entries).
+#define COUNTERS 16384
+#define TILE 1024
+#define DIRECT_ROWS 48  // up to here, clearing and emptying the counters costs more than it saves
+
+struct __align__(16) Item { i64 list; int count, job, tree, part, parts, unused; };
+
+// Block 0 gives the batch's nodes their runs of the row list, from what `route` counted, and cuts the jobs into about
+// `target` items. The other blocks clear the histograms.
+KERNEL plan(Settings settings, Node* nodes, const Rule* rules, const int* level, const int* cursors, i64 start,
+            i64 count, bool paired, i64 target, i64 least_share, i64 capacity, Item* items, longlong2* out) {
+  int first = level[0], jobs = (int)least(count, level[1] - start) >> paired, t = threadIdx.x;
+  if (blockIdx.x) {
+    i64 step = (i64)(gridDim.x - 1) * blockDim.x;
+    for (i64 i = (i64)(blockIdx.x - 1) * blockDim.x + t; i < jobs * settings.cells; i += step) out[i] = {0, 0};
+    return;
+  }
+  auto rows_of = [&](int job) -> int {  // of a pair, only the listed child has a count
+    if (first == 0) return settings.subsample < 1 ? cursors[0] : settings.rows;
+    return paired ? cursors[2 * job] + cursors[2 * job + 1] : cursors[start + job];
+  };
+  i64 own = 0, total;
+  for (int job = t; job < jobs; job += blockDim.x) own += rows_of(job);
+  block_sum_before(own, total);
+  i64 share = most(total / (2 * jobs <= target ? target - jobs : target) + 1, least_share);
+  int made = 0;
+  for (int base = 0; base < jobs; base += blockDim.x) {
+    int job = base + t, rows = job < jobs ? rows_of(job) : 0, parts = (rows + share - 1) / share, more;
+    int at = made + block_sum_before(parts, more);
+    made += more;
+    if (job >= jobs) continue;
+    int index = nodes::job_node(nodes, rules, first + start, job, paired), begin = 0, tree = nodes[index].tree;
+    if (first) {  // a left child's rows were listed from the front of its parent's run, a right child's from the back
+      const Node& parent = nodes[nodes[index].parent];
+      int from = parent.begin, to = parent.end, side = index - parent.left;
+      begin = side ? to - rows : from;
+      if (paired) nodes[index + 1 - 2 * side].begin = side ? from : from + rows, nodes[index + 1 - 2 * side].end = side ? begin : to;
+    }
+    nodes[index].begin = begin, nodes[index].end = begin + rows;
+    i64 list = first ? tree * settings.rows + begin : settings.subsample < 1 ? 0 : -1;
+    for (int part = 0; part < parts; part++) items[at + part] = Item{list, rows, job, tree, part, parts, 0};
+  }
+  for (int i = made + t; i < capacity; i += blockDim.x) items[i].count = 0;
+}
+
+// Calls add(begin, end) on the item's tiles. An item takes every `parts`-th, so that all blocks move through the data
+// together and share what the cache holds. empty(limit) moves out the counters of at least that size.
+template <class Add, class Empty> INLINE void sum_tiles(const Settings& settings, const Item& item, int* counters, int used, Add add, Empty empty) {
+  bool is_direct = item.count <= DIRECT_ROWS;
+  int allowed = 1 << (30 - settings.narrow_bits), room = allowed, reach = item.parts * min(TILE, allowed);
+  int tiles = item.parts * ((item.count - 1) / reach + 1), size = ((item.count - 1) / tiles + 16) & ~15;
+  if (!is_direct) {
+    for (int i = threadIdx.x; i < used / 4; i += THREADS) ((int4*)counters)[i] = make_int4(0, 0, 0, 0);
+    __syncthreads();
+  }
+  for (i64 begin = (i64)item.part * size; begin < item.count; begin += (i64)item.parts * size, room -= size) {
+    if (room < size) {
+      __syncthreads();
+      bool is_large = false;
+      for (int i = threadIdx.x; i < used / 4; i += THREADS) {
+        int4 four = ((int4*)counters)[i];
+        is_large |= (abs(four.x) | abs(four.y) | abs(four.z) | abs(four.w)) >> 30;
+      }
+      if (__syncthreads_or(is_large)) empty(1 << 28), __syncthreads();
+      room = allowed;
+    }
+    add((int)begin, (int)least(begin + size, item.count), is_direct ? -1.0f : (float)(1 << settings.narrow_bits));
+  }
+  if (!is_direct) __syncthreads(), empty(1);
+}
+
+INLINE void add_wide(i64* cell, float2 pair, const double* scales) {
+  atomic_add(cell, 0, quanta::gradient_quanta(pair.x, scales[0]));
+  atomic_add(cell, 1, quanta::hessian_quanta(pair.y, scales[1]));
+}
+
+// gradient_quanta and hessian_quanta in single precision, which is exact because scales are powers of two.
+INLINE bool narrow_quanta(float2 pair, float2 scale, float limit, int& g, int& h) {
+  float x = pair.x * scale.x, y = pair.y * scale.y;
+  g = __float2int_rn(x), h = max(__float2int_rn(y), (int)(pair.y > 0));
+  return fmaxf(fabsf(x), y) <= limit;
+}
+
+// bins is [rows, stride] bytes, holding rows first_row : last_row. lanes[lane] is (first cell, cells), and heights[group]
+// the most cells of any of a group's 32 lanes. The grid is items by groups, groups fastest. A thread takes 16 bytes of a row.
+// Counters are [bin][gradient or hessian][32]; threads visit their bytes in XOR order, so a warp's 32 adds go to 32 banks.
+// A last group of one strip gives each half warp its own copy.
+KERNEL __launch_bounds__(THREADS, RESIDENT)
+sum_bytes(Settings settings, const u8* __restrict__ bins, i64 stride, i64 first_row, i64 last_row, i64 strips,
+          const int2* __restrict__ lanes, const int* __restrict__ heights, const Item* __restrict__ items,
+          const int* __restrict__ list, const float2* __restrict__ gradients, const double* __restrict__ scales, i64* out) {
+  extern __shared__ __align__(16) int counters[];
+  int groups = (strips + 1) / 2, group = blockIdx.x % groups, t = threadIdx.x;
+  const Item item = items[blockIdx.x / groups];
+  if (item.count == 0) return;
+  bool is_single = 2 * group + 1 == strips;
+  int slot = is_single ? t : t >> 1, slots = is_single ? THREADS : THREADS / 2, height = heights[group];
+  int half = is_single ? t >> 4 & 1 : t & 1, turn = slot & 15, first_lane = 32 * group + (is_single ? 0 : 16 * half);
+  gradients += item.tree * settings.rows, scales += 2 * item.tree, out += 2 * item.job * settings.cells;
+  bins += first_lane - first_row * stride;
+  float2 scale = make_float2(scales[0], scales[1]);
+  unsigned banks = (0x0c080400u ^ turn * 0x04040404u) + half * 0x40404040u;  // byte offsets of the first four visits
+
+  auto add = [&](int begin, int end, float limit) {
+    for (int i = begin + slot; i < end; i += IN_FLIGHT * slots) {
+      int rows[IN_FLIGHT];
+      uint4 bytes[IN_FLIGHT];
+      float2 pairs[IN_FLIGHT];
+#pragma unroll
+      for (int j = 0; j < IN_FLIGHT; j++) {
+        int at = i + j * slots;
+        rows[j] = at >= end ? -1 : item.list < 0 ? at : list[item.list + at];
+      }
+#pragma unroll
+      for (int j = 0; j < IN_FLIGHT; j++) {
+        if (rows[j] < (int)first_row || rows[j] >= (int)last_row) rows[j] = -1;
+        else bytes[j] = *(const uint4*)(bins + rows[j] * stride), pairs[j] = gradients[rows[j]];
+      }
+#pragma unroll
+      for (int j = 0; j < IN_FLIGHT; j++) {
+        if (rows[j] < 0) continue;
+        int g, h;
+        if (!narrow_quanta(pairs[j], scale, limit, g, h)) {
+#pragma unroll 1
+          for (int k = 0; k < 16; k++)
+            if (lanes[first_lane + k].y) add_wide(out + 2 * (lanes[first_lane + k].x + bins[rows[j] * stride + k]), pairs[j], scales);
+          continue;
+        }
+        uint4 q = bytes[j];
+        if (turn & 4) q = make_uint4(q.y, q.x, q.w, q.z);
+        if (turn & 8) q = make_uint4(q.z, q.w, q.x, q.y);
+        unsigned words[4] = {q.x, q.y, q.z, q.w};
+#pragma unroll
+        for (int k = 0; k < 16; k++) {
+          unsigned offset;  // one permute makes bin * 256 + bank * 4; selector 0xc copies a clear sign bit
+          unsigned selector = 0xcc04 + (k & 3) + (((k ^ turn) & 3) << 4);
+          asm("prmt.b32 %0, %1, %2, %3;" : "=r"(offset) : "r"(words[k >> 2]), "r"(banks ^ (k >> 2) * 0x10101010u), "r"(selector));
+          int* counter = (int*)((char*)counters + offset);
+          atomicAdd(counter, g), atomicAdd(counter + 32, h);
+        }
+      }
+    }
+  };
+  auto empty = [&](int limit) {  // four threads fill one 32-byte sector of the histogram
+    int column = t >> 2 & 31;
+    int2 lane = lanes[32 * group + (is_single ? column & 15 : column)];
+#pragma unroll 4
+    for (int word = (t >> 7) * 4 + (t & 3); word < 2 * lane.y; word += THREADS / 32) {
+      int value = counters[32 * word + column];
+      if (abs(value) >= limit) atomic_add(out, 2 * lane.x + word, value), counters[32 * word + column] = 0;
+    }
+  };
+  sum_tiles(settings, item, counters, 64 * height, add, empty);
+}
+
+// The features that are stored as entries; a block an item, and TEAM threads a row. Counters are [2][cells] for as many
+// cells as fit, and the others are added directly. A row adds to a cell at most once.
+KERNEL __launch_bounds__(THREADS, RESIDENT)
+sum_entries(Settings settings, Bins bins, const Item* __restrict__ items, const int* __restrict__ list,
+            const float2* __restrict__ gradients, const double* __restrict__ scales, i64* out) {
+  extern __shared__ __align__(16) int counters[];
+  const Item item = items[blockIdx.x];
+  if (item.count == 0) return;
+  gradients += item.tree * settings.rows, scales += 2 * item.tree, out += 2 * (item.job * settings.cells + bins.first_cell);
+  float2 scale = make_float2(scales[0], scales[1]);
+  int held = least(COUNTERS / 2, settings.cells - bins.first_cell);
+  const i64* starts = (const i64*)bins.starts;
+  const int* entries = (const int*)bins.entries;
+
+  auto add = [&](int begin, int end, float limit) {
+    for (int i = begin + threadIdx.x / TEAM; i < end; i += THREADS / TEAM) {
+      int row = item.list < 0 ? i : list[item.list + i], g, h;
+      i64 first = starts ? starts[row] : row * bins.width, last = starts ? starts[row + 1] : first + bins.width;
+      float2 pair = gradients[row];
+      for (i64 entry = first + threadIdx.x % TEAM; entry < last; entry += TEAM) {
+        int cell = entries[entry];
+        if (narrow_quanta(pair, scale, limit, g, h) && cell < held) atomicAdd(counters + cell, g), atomicAdd(counters + held + cell, h);
+        else add_wide(out + 2 * cell, pair, scales);
+      }
+    }
+  };
+  auto empty = [&](int limit) {
+    for (int word = threadIdx.x; word < 2 * held; word += THREADS) {
+      int& value = counters[(word & 1) * held + (word >> 1)];
+      if (abs(value) >= limit) atomic_add(out, word, value), value = 0;
+    }
+  };
+  sum_tiles(settings, item, counters, (2 * held + 3) & ~3, add, empty);
+}

@@ -1,0 +1,47 @@
+"""Shapes and launches the histogram kernels."""
+
+from typing import Any
+
+import cupy
+import numpy as np
+
+from gpuboost.cuda.compiler import blocks, kernels
+from gpuboost.cuda.limits import limits
+from gpuboost.cuda.pages import Pages
+from gpuboost.formulas.records import STRIP
+from gpuboost.learning.state import Batch, State
+
+COUNTER_BYTES, ITEM_BYTES = 1 << 16, 32
+THREADS, RESIDENT, IN_FLIGHT = 512, 2, 4
+LEAST_SHARE = 1024  # rows a block; fewer would not pay for emptying its counters
+WAVES = 4  # of blocks, where one wave cannot be shared evenly among the groups
+
+
+class Histograms:
+    def __init__(self, state: State) -> None:
+        self.state, self.pages, bins, layout = state, Pages(state.bins), state.bins, state.bins.layout
+        self.strips, self.groups = blocks(len(layout.lanes), STRIP), blocks(len(layout.lanes), 32)
+        lanes = np.zeros((32 * self.groups, 2), np.int32)
+        lanes[: len(layout.lanes), 0] = layout.features["cell"][layout.lanes]
+        lanes[: len(layout.lanes), 1] = layout.features["bins"][layout.lanes] + 1
+        self.lanes, self.heights = cupy.asarray(lanes), cupy.asarray(lanes[:, 1].reshape(-1, 32).max(axis=1))
+        resident = min(RESIDENT, limits().shared_bytes // COUNTER_BYTES)
+        at_once = limits().processors * resident
+        self.target = max(2, at_once * (WAVES if self.groups > 4 else 1) // self.groups)
+        self.items = cupy.empty((self.target + state.slots) * ITEM_BYTES, np.uint8)
+        team = min(32, 1 << (max(len(bins.entries) // max(bins.rows, 1), 1).bit_length() - 1))
+        self.kernels = kernels("histograms.cu", THREADS=THREADS, RESIDENT=resident, IN_FLIGHT=IN_FLIGHT, TEAM=team)
+
+    def build(self, batch: Batch, cursors: Any, rows: Any) -> Any:
+        state, bins, launch, out = self.state, self.state.bins, self.kernels.launch, self.state.histograms(batch)
+        items = self.target + (batch.jobs if 2 * batch.jobs > self.target else 0)
+        clearers = min(blocks(len(out), 8 * 256), 8 * limits().processors)
+        level = state.nodes, state.rules, state.level, cursors, batch.start, batch.count, batch.paired
+        launch("plan", 1 + clearers, 256, state.settings, *level, self.target, LEAST_SHARE, items, self.items, out)
+        work = self.items, rows, state.gradients, state.scales, out
+        for page, first, last in self.pages:
+            shape = page, bins.stride, first, last, self.strips, self.lanes, self.heights
+            launch("sum_bytes", items * self.groups, THREADS, state.settings, *shape, *work, shared=COUNTER_BYTES)
+        if len(bins.entries):
+            launch("sum_entries", items, THREADS, state.settings, bins.record, *work, shared=COUNTER_BYTES)
+        return out

@@ -1,0 +1,73 @@
+// Walks the forest over raw values and adds leaves to margins[outputs, rows], in the trees' order, as the CPU does.
+// Macros: VALUE and WORD (float and unsigned, or double and u64), COLUMN_BITS, CATEGORIES, SUBSETS, SPARSE (and ENTRY, its type),
+// STAGED (the block's rows are copied to shared memory first), ROWS (a block's), SLICES (threads a row).
+#define AT_ONCE 4  // trees that a thread walks in step, to hide each other's loads
+
+// `word` is (left child, column, is a category, missing goes right). A leaf has a NaN threshold and leads to itself.
+struct __align__(2 * sizeof(VALUE)) Step { VALUE threshold; WORD word; };
+
+// The block's threads are SLICES by ROWS, rows fastest. Slices take turns at the trees and leave their leaves in shared
+// memory, where the first slice adds them up. trees[tree] is (first node, depth).
+KERNEL __launch_bounds__(ROWS * SLICES)
+add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, const Step* __restrict__ steps,
+          const double* __restrict__ values, const i64* __restrict__ member_starts, const int* __restrict__ members,
+          i64 columns, const Source* __restrict__ sources, const int* __restrict__ used, const i64* __restrict__ indptr,
+          const int* __restrict__ indices, const ENTRY* __restrict__ entries, double absent, double* margins) {
+  extern __shared__ __align__(16) double leaves[];  // [SLICES * AT_ONCE, ROWS] if there are several slices
+  VALUE* tile = (VALUE*)(leaves + (SLICES > 1) * SLICES * AT_ONCE * ROWS);  // [columns, ROWS]
+  int own = threadIdx.x % ROWS, slice = threadIdx.x / ROWS;
+  i64 first_row = (i64)blockIdx.x * ROWS, row = least(first_row + own, rows - 1);
+  if (STAGED) {  // a warp copies 4 columns of 8 rows, which suits both row and column order
+    int lane = threadIdx.x & 31;
+#pragma unroll 4
+    for (int patch = threadIdx.x >> 5; patch < ((int)columns + 3) / 4 * (ROWS / 8); patch += ROWS * SLICES / 32) {
+      int column = patch / (ROWS / 8) * 4 + (lane & 3), at = patch % (ROWS / 8) * 8 + (lane >> 2);
+      if (column < columns) tile[column * ROWS + at] = binning::value_at(sources[column], least(first_row + at, rows - 1));
+    }
+    __syncthreads();
+  }
+  auto value_of = [&](int column) -> VALUE {
+    if (STAGED) return tile[column * ROWS + own];
+    if (!SPARSE) return binning::value_at(sources[column], row);
+    i64 at = indptr[row] + binning::count_below(indices, indptr[row], indptr[row + 1] - indptr[row], used[column]);
+    return at < indptr[row + 1] && indices[at] == used[column] ? entries[at] : absent;
+  };
+
+  for (int output = blockIdx.y; output < outputs; output += gridDim.y) {
+    double margin = margins[output * rows + row];
+    for (int base = 0; base < rounds; base += SLICES * AT_ONCE) {
+      int first = base + slice * AT_ONCE, root[AT_ONCE], node[AT_ONCE], depth = 0;
+#pragma unroll
+      for (int j = 0; j < AT_ONCE; j++) {
+        int2 tree = trees[least(first + j, rounds - 1) * outputs + output];
+        root[j] = node[j] = tree.x, depth = max(depth, tree.y);
+      }
+      for (int level = 0; level < depth; level++) {
+        bool is_moving = false;
+#pragma unroll
+        for (int j = 0; j < AT_ONCE; j++) {
+          Step step = steps[node[j]];
+          VALUE x = value_of(step.word >> 2 & ((WORD(1) << COLUMN_BITS) - 1));
+          bool right = CATEGORIES && step.word & 2 ? x == step.threshold : x > step.threshold || (x != x && step.word & 1);
+          if (SUBSETS && step.word & 2) {
+            i64 at = member_starts[node[j]];
+            right = members[at + binning::count_below(members, at, member_starts[node[j] + 1] - at - 1, x)] == x;
+          }
+          node[j] = root[j] + (int)(step.word >> (2 + COLUMN_BITS)) + right;
+          is_moving |= step.threshold == step.threshold;
+        }
+        if (!is_moving) break;
+      }
+#pragma unroll
+      for (int j = 0; j < AT_ONCE; j++) {
+        if (SLICES > 1) leaves[(slice * AT_ONCE + j) * ROWS + own] = values[node[j]];
+        else if (first + j < rounds) margin += values[node[j]];
+      }
+      if (SLICES == 1) continue;
+      __syncthreads();
+      for (int j = 0; slice == 0 && j < least(SLICES * AT_ONCE, rounds - base); j++) margin += leaves[j * ROWS + own];
+      __syncthreads();
+    }
+    if (slice == 0 && first_row + own < rows) margins[output * rows + row] = margin;
+  }
+}

@@ -1,0 +1,196 @@
+// Macros: SCORE (a formula), SUBSETS (whether any feature has subset splits), RESTRICTED (by sampling or interactions).
+// Sums are int64 and under 2^62, by the choice of scales.
+#define WARPS 8
+#define TILE 256
+#define PADDED(i) ((i) + ((i) >> 3))  // so that lanes which each read 8 cells in a row use different banks
+
+INLINE longlong2 operator+(longlong2 a, longlong2 b) { return {a.x + b.x, a.y + b.y}; }
+INLINE longlong2 operator-(longlong2 a, longlong2 b) { return {a.x - b.x, a.y - b.y}; }
+
+INLINE longlong2 sum_cells(const longlong2* cells, int count) {
+  longlong2 sum = {0, 0};
+  for (int i = threadIdx.x & 31; i < count; i += 32) sum = sum + cells[i];
+  return {warp_sum(sum.x), warp_sum(sum.y)};
+}
+
+// Calls visit(i, running sum) for the tile's cells that are not empty, and adds them all to `carry`.
+template <class Visit> INLINE void scan(const longlong2* tile, int count, longlong2& carry, Visit visit) {
+  int each = (count + 31) >> 5, begin = (threadIdx.x & 31) * each, end = min(begin + each, count);
+  longlong2 own = {0, 0};
+  for (int i = begin; i < end; i++) own = own + tile[PADDED(i)];
+  longlong2 through = {warp_running_sum(own.x), warp_running_sum(own.y)}, sum = carry + through - own;
+  for (int i = begin; i < end; i++) {
+    longlong2 cell = tile[PADDED(i)];
+    sum = sum + cell;
+    if (cell.y > 0) visit(i, sum);
+  }
+  carry = carry + longlong2{__shfl_sync(ALL_LANES, through.x, 31), __shfl_sync(ALL_LANES, through.y, 31)};
+}
+
+// The warp lists the categories that stand out most in one direction. Lanes test 32 at once, and few need inserting.
+INLINE int rank_members(const Settings& settings, const double* scales, longlong2 total, const longlong2* cells,
+                        int bins, int direction, double* keys, int* codes) {
+  double mean = total.x / scales[0] / (total.y / scales[1]);
+  int count = 0, lane = threadIdx.x & 31;
+  for (int first = 0; first < bins; first += 32) {
+    longlong2 cell = first + lane < bins ? __ldcg(cells + first + lane) : longlong2{0, 0};
+    double key = cell.y > 0 ? subsets::standing(settings, cell.x / scales[0], cell.y / scales[1], mean, direction) : 0;
+    for (unsigned waiting = __ballot_sync(ALL_LANES, key > (count == settings.max_members ? keys[count - 1] : 0.0)); waiting; waiting &= waiting - 1) {
+      int next = __ffs(waiting) - 1;
+      if (lane == next) count = subsets::insert_member(settings, keys, codes, count, key, first + lane);
+      __syncwarp();
+      count = __shfl_sync(ALL_LANES, count, next);
+    }
+  }
+  return count;
+}
+
+// The best of the block's candidates, in thread 0.
+INLINE Split block_best(Split own) {
+  __shared__ Split winners[WARPS];
+  Split best = own;
+  for (int distance = 16; distance; distance >>= 1) {
+    double score = __shfl_xor_sync(ALL_LANES, best.score, distance);
+    int feature = __shfl_xor_sync(ALL_LANES, best.feature, distance), choice = __shfl_xor_sync(ALL_LANES, best.choice, distance);
+    if (gain::is_better(score, feature, choice, best)) best.score = score, best.feature = feature, best.choice = choice;
+  }
+  unsigned holders = __ballot_sync(ALL_LANES, own.feature == best.feature && own.choice == best.choice);
+  if ((threadIdx.x & 31) == __ffs(holders) - 1) winners[threadIdx.x >> 5] = own;
+  __syncthreads();
+  int at = 0;
+  for (int warp = 1; threadIdx.x == 0 && warp < WARPS; warp++)
+    if (gain::is_better(winners[warp].score, winners[warp].feature, winners[warp].choice, winners[at])) at = warp;
+  return winners[at];
+}
+
+// pool is [slots, cells]. A segment is (feature, first bin): a whole feature, or TILE cells of a one-hot one.
+// The grid is nodes by `parts`, parts fastest, and a warp takes one segment. A heavier sibling's warp subtracts first, and
+// if `keep`, leaves the result in the parent's slot. The node's last block to finish picks among `candidates`.
+KERNEL __launch_bounds__(32 * WARPS)
+search(Settings settings, const Feature* __restrict__ features, const int2* __restrict__ segments, i64 segment_count, i64 parts,
+       const i64* groups, Node* nodes, const Rule* rules, const int* level, const i64* round, i64 depth, i64 start, i64 base,
+       bool paired, bool keep, const double* scales, const double* noise, longlong2* pool, Split* candidates, int* finished, int* members) {
+  __shared__ longlong2 tiles[WARPS][PADDED(TILE)];
+  __shared__ double all_keys[WARPS][SUBSETS ? records::MAX_MEMBERS : 1];
+  __shared__ int all_codes[WARPS][SUBSETS ? records::MAX_MEMBERS : 1];
+  __shared__ bool is_last;
+  int place = blockIdx.x / (int)parts, part = blockIdx.x % (int)parts, warp = threadIdx.x >> 5, lane = threadIdx.x & 31;
+  if (start + place >= level[1]) return;
+  int index = level[0] + start + place, light_slot = base + (place >> paired);
+  Node& node = nodes[index];
+  int parent = node.parent, tree = node.tree;
+  bool is_heavy = paired && index != nodes::lighter_child(rules, parent);
+  int slot = is_heavy ? nodes[parent].slot : light_slot;
+  longlong2 *histogram = pool + slot * settings.cells, *tile = tiles[warp], total = {node.g, node.h};
+  if (parent < 0) total = sum_cells(histogram + features[settings.anchor].cell, features[settings.anchor].bins + 1);
+  const double* own_scales = scales + 2 * tree;
+  double g_unit = 1.0 / own_scales[0], h_unit = 1.0 / own_scales[1];
+  i64 least_h = gain::least_hessian(settings, own_scales[1]);
+  const Split none = {gain::NO_SCORE, 0, 0, -1, 0};
+  Split best = none;
+
+  if (part * WARPS + warp < segment_count && total.y >= 2 * least_h) {
+    int2 segment = segments[part * WARPS + warp];
+    const Feature feature = features[segment.x];
+    int bins = feature.bins, count = feature.kind == records::ONE_HOT ? min(TILE, bins + 1 - segment.y) : bins + 1;
+    longlong2* cells = histogram + feature.cell + segment.y;
+    const longlong2* light = pool + light_slot * settings.cells + feature.cell + segment.y;
+    bool is_kept = is_heavy && (keep || count > TILE || feature.lane < 0 || SUBSETS);
+    for (int first = (count - 1) / TILE * TILE; first >= 0; first -= TILE) {  // backwards, to end with the first tile
+      longlong2 own[TILE / 32];
+#pragma unroll
+      for (int j = 0, i = first + lane; j < TILE / 32; j++, i += 32)
+        if (i < count) own[j] = is_heavy ? cells[i] - light[i] : cells[i];
+#pragma unroll
+      for (int j = 0, i = first + lane; j < TILE / 32; j++, i += 32) {
+        if (i < count) tile[PADDED(i - first)] = own[j];
+        if (i < count && is_kept) cells[i] = own[j];
+      }
+    }
+    __syncwarp();
+
+    auto consider = [&](longlong2 left, int choice, double charge) {
+      longlong2 right = total - left;
+      if (left.y < least_h || right.y < least_h) return;
+      double score = SCORE(settings, node, feature.monotone, left.x * g_unit, left.y * h_unit, right.x * g_unit, right.y * h_unit) - charge;
+      if (score > best.score || (SUBSETS && gain::is_better(score, segment.x, choice, best))) best = Split{score, left.x, left.y, segment.x, choice};
+    };
+    if (RESTRICTED && !(gain::is_drawn(settings, *round, tree, depth, index, segment.x) && gain::may_interact(settings, nodes, index, segment.x, groups))) {
+    } else if (feature.kind == records::NUMBER) {
+      longlong2 rest = {0, 0}, carry = {0, 0};  // `rest` belongs to the bin that is not stored
+      if (feature.lane < 0) rest = total - sum_cells(cells, count);
+      longlong2 missing = count > TILE ? cells[bins] : tile[PADDED(bins)];
+      if (feature.implicit == bins) missing = missing + rest;
+      for (int first = 0; first < bins; first += TILE) {
+        int size = min(TILE, bins - first);
+        if (feature.lane < 0) {
+          __syncwarp();
+          for (int i = lane; i < size; i += 32) tile[PADDED(i)] = first + i == feature.implicit ? cells[first + i] + rest : cells[first + i];
+          __syncwarp();
+        }
+        scan(tile, size, carry, [&](int i, longlong2 left) {
+          consider(left, 2 * (first + i), 0);
+          if (missing.y > 0) consider(left + missing, 2 * (first + i) + 1, 0);
+        });
+      }
+    } else if (feature.kind == records::ONE_HOT) {
+      for (int i = lane; i < min(count, bins - segment.y); i += 32) consider(total - tile[PADDED(i)], 2 * (segment.y + i), 0);
+    } else if (SUBSETS) {
+      for (int direction = 0; direction < 2; direction++) {
+        int size = rank_members(settings, own_scales, total, cells, bins, direction, all_keys[warp], all_codes[warp]);
+        for (int i = lane; i < size; i += 32) tile[PADDED(i)] = cells[all_codes[warp][i]];
+        __syncwarp();
+        longlong2 carry = {0, 0};
+        scan(tile, size, carry, [&](int i, longlong2 right) {
+          consider(total - right, 2 * (i + 1) + direction, subsets::member_charge(settings, noise[tree], i + 1));
+        });
+        __syncwarp();
+      }
+    }
+  }
+
+  if (SUBSETS) __threadfence();  // the last block reads the winning feature's cells
+  best = block_best(best);
+  if (parts > 1) {
+    if (threadIdx.x == 0) {
+      candidates[blockIdx.x] = best;
+      __threadfence();
+      is_last = atomicAdd(finished + place, 1) == parts - 1;
+    }
+    __syncthreads();
+    if (!is_last) return;
+    best = none;
+    for (int i = threadIdx.x; i < parts; i += 32 * WARPS) {
+      const volatile Split& other = candidates[place * parts + i];
+      Split copy = {other.score, other.left_g, other.left_h, other.feature, other.choice};
+      if (gain::is_better(copy.score, copy.feature, copy.choice, best)) best = copy;
+    }
+    best = block_best(best);
+  }
+  if (threadIdx.x == 0) {
+    Node settled = node;  // in registers, so that no step waits for the store before it
+    finished[place] = 0, settled.slot = slot;
+    if (parent < 0) nodes::set_sums(settings, scales, settled, total.x, total.y);
+    nodes::offer(settings, scales, features, settled, best);
+    node = settled;
+  }
+  if (!SUBSETS || warp) return;
+  __syncwarp();
+  if (node.feature < 0 || node.size == 0) return;
+  const Feature feature = features[node.feature];
+  rank_members(settings, own_scales, total, histogram + feature.cell, feature.bins, node.bin, all_keys[0], all_codes[0]);
+  if (lane == 0) subsets::sort_members(all_codes[0], node.size, members, (i64)index * records::MAX_MEMBERS);
+}
+
+// One block, with a thread a node of the level. Children are numbered in their parents' order, and their cursors cleared.
+KERNEL __launch_bounds__(512) expand(Settings settings, const double* __restrict__ scales, const Feature* __restrict__ features,
+                                     Node* __restrict__ nodes, Rule* __restrict__ rules, int* level, int* cursors) {
+  int first = level[0], end = first + level[1], next = end;
+  for (int base = first; base < end; base += blockDim.x) {
+    int index = base + threadIdx.x, is_split = index < end && nodes[index].feature >= 0, splits;
+    int left = next + 2 * block_sum_before(is_split, splits);
+    next += 2 * splits;
+    if (is_split) nodes::expand(settings, scales, features, nodes, rules, index, left), cursors[left - end] = cursors[left + 1 - end] = 0;
+  }
+  if (threadIdx.x == 0 && end > first) nodes[next].tree = records::END, level[0] = end, level[1] = next - end, level[2] = first;
+}
