@@ -111,7 +111,7 @@ def _signature(model: Model) -> ModelSignature:
     """Outputs and parameters only: MLflow would cast the inputs of a signature, and refuse categories and nulls."""
     first, *others = model.prediction_names()
     outputs = [ColSpec(_prediction_type(model), first), *(ColSpec("double", name) for name in others)]
-    return ModelSignature(outputs=Schema(outputs), params=ParamSchema([ParamSpec("explain", "boolean", False)]))
+    return ModelSignature(outputs=Schema([*outputs]), params=ParamSchema([ParamSpec("explain", "boolean", False)]))
 
 
 def _prediction_type(model: Model) -> str:

@@ -73,7 +73,7 @@ def _importance(model: Model) -> Figure:
 def _shap_summary(model: Model, rows: Rows) -> Figure:
     """A dot for each row and column. Of several outputs, a row shows its largest: the predicted class."""
     X = head(rows, min(SHAP_ROWS, SHAP_CELLS // (len(model.columns) * model.forest.outputs))).X
-    shap, matrix, xlabel = np.asarray(model.explain(X)), model.encoding.encode(X), "contribution to the margin"
+    shap, matrix, xlabel = model.explain(X, sparse=False), model.encoding.encode(X), "contribution to the margin"
     if shap.ndim == 3:
         shap = shap[np.arange(len(shap)), shap.sum(axis=2).argmax(axis=1)]
         xlabel += " of the predicted class" if model.classes is not None else " of the highest quantile"

@@ -51,7 +51,7 @@ def dataset(model: Model, sources: list[str], digest: str) -> Dataset:
         digest=digest[:32],
         source_type="local" if "://" not in uris[0] else "external",
         source=json.dumps({"uri": uris[0] if len(uris) == 1 else uris}),
-        schema=json.dumps({"mlflow_colspec": Schema(columns).to_dict()}),
+        schema=json.dumps({"mlflow_colspec": Schema([*columns]).to_dict()}),
         profile=json.dumps({"num_rows": model.n_rows, "num_columns": len(model.columns)}),
     )
 

@@ -64,6 +64,7 @@ def read_options(command: Any) -> Any:
         columns("--na-values", "Further spellings of null."),
         click.option("--date-format", help="Such as %d/%m/%Y."),
         click.option("--dtype", multiple=True, callback=_pairs, metavar="COLUMN=TYPE", help="A column's type."),
+        click.option("--blocksize", metavar="SIZE", help="The bytes in a partition, such as 16MB."),
     ]
     for option in reversed(options):
         command = option(command)

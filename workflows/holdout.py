@@ -40,7 +40,7 @@ class Holdout:
         return f"its rows were read with another {changed[0]}" if changed else None
 
     def __str__(self) -> str:
-        columns = ", ".join(self.split.columns[:3]) + (", ..." if len(self.split.columns) > 3 else "")
+        columns = ", ".join(map(str, self.split.columns[:3])) + (", ..." if len(self.kinds) > 3 else "")
         share = f"{self.split.fraction:.0%}"
         return f"{share} by a hash of {columns}" if self.split.cutoff is None else f"the latest {share} by {columns}"
 
@@ -52,7 +52,7 @@ def plan(df: Any, workflow: Workflow, features: list[str], champion: Holdout | N
     else:
         key = [data.group] if data.group else data.key or _default_key(df, data, features, champion)
         split = Split.plan(df, data.holdout, key=key)
-    kinds = {name: _kind(df, name) for name in split.columns}
+    kinds = {name: _kind(df, name) for name in map(str, split.columns)}
     return Holdout(split, kinds, data.model_dump(include=VALUE_OPTIONS), "init_model" in workflow.train)
 
 
@@ -67,7 +67,7 @@ def stopping_split(train: Any, holdout: Holdout, fraction: float) -> Split:
 def _default_key(df: Any, data: Data, features: list[str], champion: Holdout | None) -> list[str]:
     """Columns that keep a row on its side when a label is corrected, ids are renumbered or a column is added."""
     if champion and champion.split.cutoff is None and not champion.obstacle(df, data):
-        return list(champion.split.columns)
+        return list(map(str, champion.split.columns))
     if any(is_sparse(df, name) for name in features):
         return features
     sample = df[features].partitions[0].map_partitions(lambda rows: rows.head(SAMPLE_ROWS)).compute()

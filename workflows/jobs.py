@@ -50,9 +50,8 @@ def train(
         model = df.gpuboost.fit(target, valid=valid_files.read(**choice) if valid_files else None, **roles, **params)
     model.save(output)
     figures = [f", validation {name} {values[model.best_iteration]:.5g}" for name, values in model.history.items()]
-    say(
-        f"Wrote {output}: {model.objective}, trained on {model.n_rows:,} rows to round {model.n_rounds}{''.join(figures)}"
-    )
+    trained = f"trained on {model.n_rows:,} rows to round {model.n_rounds}"
+    say(f"Wrote {output}: {model.objective}, {trained}{''.join(figures)}")
 
 
 def predict(

@@ -10,6 +10,7 @@ import mlflow
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 
+from gpuboost.errors import DataError
 from gpuboost.model import Model
 from gpuboost.model.model import USUAL_METRICS
 from gpuboost.pipeline.reading import describe
@@ -36,7 +37,7 @@ class Result:
 def retrain(workflow: Workflow, files: sources.Files, digest: str, run_id: str, say: Say) -> Result:
     data = workflow.data
     champion = Entrant.champion(workflow.name)
-    df = files.read(target=data.target, device=workflow.device)
+    df = _read(workflow, files, champion)
     features = _features(df, data)
     plan = holdout.plan(df, workflow, features, champion.holdout if champion else None)
     needed = {
@@ -75,8 +76,23 @@ def retrain(workflow: Workflow, files: sources.Files, digest: str, run_id: str, 
     return Result(version, verdict, metrics, findings)
 
 
+def _read(workflow: Workflow, files: sources.Files, champion: Entrant | None) -> Any:
+    """All columns, since the split may need the ids; but one that nothing uses must not stop the run."""
+    data = workflow.data
+    options = {"target": data.target, "device": workflow.device}
+    try:
+        df = files.read(**options)
+    except DataError:
+        roles = [data.weight, data.group, data.time, *(data.key or []), *(champion.columns if champion else [])]
+        used = list(filter(None, roles))
+        columns = [*data.features, *used] if data.features else None
+        return files.read(**options, columns=columns, drop=[name for name in data.drop if name not in used])
+    sources.require_columns(df, "data.drop", data.drop)
+    return df
+
+
 def _features(df: Any, data: Data) -> list[str]:
-    for key in ("features", "drop", "categorical", "key"):
+    for key in ("features", "categorical", "key"):
         sources.require_columns(df, f"data.{key}", getattr(data, key) or [])
     for key in ("target", "weight", "group", "time"):
         sources.require_columns(df, f"data.{key}", [getattr(data, key)])

@@ -115,7 +115,7 @@ def _files(key: str, table: Data | Score) -> sources.Files:
 def _identifying(df: Any, data: Data, model: Model) -> list[str]:
     """The key; with none, whatever the model does not use, since the ids will be among that."""
     if data.key:
-        return [*data.key, *(name for name in (data.group, data.time) if name in df.columns)]
+        return [*data.key, *(name for name in (data.group, data.time) if name and name in df.columns)]
     used = {*model.encoding.names, *model.prediction_names(), "model_version", data.target} - {data.time}
     return [name for name in df.columns if name not in used and not sources.is_sparse(df, name)]
 

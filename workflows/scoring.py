@@ -63,7 +63,15 @@ def _on_host(table: Any) -> pd.DataFrame:
 def _write_csv(tables: Iterator[pd.DataFrame], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for number, table in enumerate(tables):
-            spreadsheet_safe(table).to_csv(file, index=False, header=number == 0)
+            spreadsheet_safe(_whole_numbers(table)).to_csv(file, index=False, header=number == 0)
+
+
+def _whole_numbers(table: pd.DataFrame) -> pd.DataFrame:
+    """The reader holds all numbers as floats, but the id 12 must not be written as 12.0."""
+    floats = [name for name, dtype in table.dtypes.items() if dtype.kind == "f" and not name.startswith("probability_")]
+    values = {name: table[name].dropna().to_numpy(float) for name in floats}
+    whole = [name for name in floats if ((abs(values[name]) < 2**53) & (values[name] == values[name].round())).all()]
+    return table.astype(dict.fromkeys(whole, "Int64"))
 
 
 def _write_parquet(tables: Iterator[pd.DataFrame], path: Path) -> None:

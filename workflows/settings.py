@@ -59,7 +59,7 @@ class ReadOptions(Table):
     date_format: str | dict[str, str] | None = None
     dtype: dict[str, str] | None = None
     blocksize: int | str | None = None
-    storage_options: dict[str, Any] | None = Field(None, repr=False)
+    storage_options: dict[str, Any] | None = Field(default=None, repr=False)
 
     def read_options(self) -> dict[str, Any]:
         return self.model_dump(include=set(ReadOptions.model_fields), exclude_none=True)
@@ -114,7 +114,7 @@ class Score(ReadOptions):
 
 
 class Cluster(Table):
-    address: str | None = Field(None, repr=False)
+    address: str | None = Field(default=None, repr=False)
 
 
 class Workflow(Table):
@@ -125,7 +125,7 @@ class Workflow(Table):
     retry_seconds: Annotated[float, Field(ge=0)] = 60.0
     timeout_seconds: Annotated[float, Field(gt=0)] | None = None
     plots: bool = True
-    work_dir: Location = Field(".gpuboost", validate_default=True)
+    work_dir: Location = Field(default=".gpuboost", validate_default=True)
     data: Data
     train: dict[str, Any] = {}
     promote: Promote = Promote()

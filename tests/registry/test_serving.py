@@ -128,7 +128,7 @@ MISTAKES = [
     ({"inputs": [{**RECORD, "visits": [1, 2]}]}, "visits"),
     ({"inputs": [{**RECORD, "plan": {"a": 1}}]}, "plan"),
     ({"inputs": [RECORD, {"Spend" if key == "spend" else key: value for key, value in RECORD.items()}]}, "spend"),
-    ({"inputs": {**{key: [value] for key, value in RECORD.items()}, "visits": [1, 2]}}, "visits"),
+    ({"inputs": {**{key: [value] for key, value in RECORD.items()}, "visits": [1, 2]}}, "length"),
     ({"dataframe_split": {"columns": [*COLUMNS, "plan"], "data": [[*ROWS[0], "7"]]}}, "plan"),
     ({"dataframe_split": {"columns": COLUMNS, "data": [ROWS[0], ROWS[0][:3]]}}, "row 2"),
     ({"inputs": [RECORD], "params": {"explian": True}}, "explain"),

@@ -40,10 +40,11 @@ def test_train_and_predict_match_the_library(device):
     Path("new").mkdir()
     for part, rows in enumerate([table[:0], table[:700], table[700:].assign(id="=1+1")]):
         rows.to_csv(f"new/{part}.csv", index=False)
-    command("predict", "model.gpuboost", "new", "-o", "out.csv", "--keep", "id")
+    command("predict", "model.gpuboost", "new", "-o", "out.csv", "--keep", "id,visits")
     command("predict", "model.gpuboost", "new", "-o", "out.parquet")
     as_csv = pd.read_csv("out.csv", dtype=str).astype({"probability_no": float, "probability_yes": float})
     assert as_csv.pop("id").iloc[[7, -1]].tolist() == ["000007", "'=1+1"]
+    assert as_csv.pop("visits").tolist() == table["visits"].astype(str).tolist()
     for scores in (as_csv, pd.read_parquet("out.parquet")):
         assert scores.to_dict("list") == expected.predict_frame(table).to_dict("list")
 

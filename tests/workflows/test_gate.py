@@ -113,6 +113,12 @@ def test_few_combinations_of_features_are_all_trained_on(name):
     assert len(gr.load_model(f"models:/{name}/1").columns[0].levels) == 4
 
 
+@pytest.mark.parametrize("data", [FEATURES, 'drop = ["id", "joined", "notes"]'])
+def test_an_unreadable_column_that_is_not_used_does_no_harm(name, data):
+    table = customers().assign(notes=["see above", *map(str, range(1999))])
+    assert run(write_workflow(name, table, data=data)).outcome == "promoted"
+
+
 def test_drift_names_shifts_new_categories_and_nulls(name, device):
     train = f'n_estimators = 3\ndevice = "{device}"'
     run(write_workflow(name, customers(0, 2000), train=train))
