@@ -1,6 +1,7 @@
 """One-hot encoding as a sparse Dask array, for use outside gpuboost. The learner itself needs none."""
 
 import importlib
+import uuid
 from collections.abc import Hashable
 from typing import Any
 
@@ -8,8 +9,7 @@ import dask
 import dask.array as da
 import numpy as np
 import pandas as pd
-from dask.highlevelgraph import HighLevelGraph
-from dask.tokenize import tokenize
+from dask.task_spec import Alias, DataNode, Task, TaskRef
 
 from gpuboost.data.tables import read_column
 from gpuboost.device import array_module, device_of
@@ -28,11 +28,14 @@ def one_hot(df: Any, columns: list[Hashable]) -> tuple[da.Array, list[str]]:
     levels = {name: pd.Index(sorted(found), dtype=object) for name, found in zip(columns, level_sets, strict=True)}
     names = [f"{name}={level}" for name in columns for level in levels[name]]
 
-    shared = dask.delayed(levels, traverse=False)
+    name = f"one-hot-{uuid.uuid4().hex}"
+    # `from_delayed` leaves aliases under the wrong key, on which the optimiser of arrays loses tasks.
+    graph = {key: Alias(key, t.target) if isinstance(t, Alias) else t for key, t in parts[0].dask.items()}
+    shared = f"levels-of-{name}"
+    graph[shared] = DataNode(shared, levels)
+    for number, part in enumerate(parts):
+        graph[name, number, 0] = Task((name, number, 0), _encode, TaskRef(part.key), TaskRef(shared))
     meta = _sparse(df._meta).csr_matrix((0, len(names)), dtype=np.float32)
-    blocks = [dask.delayed(_encode)(part, shared) for part in parts]
-    name = f"one-hot-{tokenize([block.key for block in blocks])}"
-    graph = HighLevelGraph.from_collections(name, {(name, i, 0): block.key for i, block in enumerate(blocks)}, blocks)
     return da.Array(graph, name, chunks=(tuple(lengths), (len(names),)), meta=meta), names
 
 

@@ -74,7 +74,7 @@ class Attempt:
         # Closed over, since Dask would take keys among a task's arguments for dependencies and load them all at once.
         key = f"gpuboost-fit-{uuid.uuid4().hex}"
         future = self.client.submit(lambda: rank.run(job, share), key=key, workers=[address], priority=PRIORITY)
-        self.cleanup.callback(future.release)
+        loop = event_loop(self.client)
 
         async def outcome() -> tuple[str, rank.Outcome]:
             try:
@@ -83,16 +83,26 @@ class Attempt:
                 return address, rank.Outcome(Interrupted(f"lost worker {address}"))
             except Exception as error:
                 return address, rank.Outcome(error)
+            finally:
+                future.release()
 
+        def let_go() -> None:
+            # A result that is being fetched is left to arrive, or Dask would log its loss.
+            loop.call_later(GRACE_SECONDS if future.done() else 0, future.release)
+
+        self.cleanup.callback(loop.call_soon_threadsafe, let_go)
         self._await("outcome", outcome)
 
     def _await(self, kind: str, fetch: Callable[[], Awaitable[Any]]) -> None:
-        """Fetch on the client's event loop and into the inbox, so that a dead worker never blocks this thread."""
+        """Fetch on the client's event loop and into the inbox, so that a dead worker never blocks this thread.
+
+        A fetch is never cancelled: that would also cancel the client's other gathers, which share one request.
+        """
 
         async def deliver() -> None:
             self.inbox.put((kind, await fetch()))
 
-        self.cleanup.callback(asyncio.run_coroutine_threadsafe(deliver(), event_loop(self.client)).cancel)
+        asyncio.run_coroutine_threadsafe(deliver(), event_loop(self.client))
 
     def _follow(self) -> Model:
         deadline = None

@@ -97,8 +97,10 @@ def test_a_base_margin_column_is_applied_in_scoring():
 def test_columns_named_by_numbers():
     frame = TABLE.set_axis(range(5), axis=1)
     model = spread(frame, 2).gpuboost.fit(4, **PARAMS)
-    assert spread(frame, 3).gpuboost.evaluate(model) == model.evaluate(frame, frame[4])
-    assert list(spread(frame, 3).gpuboost.predict(model).compute()["prediction"]) == list(model.predict(frame))
+    assert spread(frame, 3).gpuboost.evaluate(model) == model.evaluate(frame.iloc[:, :4], frame[4])
+    assert list(spread(frame, 3).gpuboost.predict(model).compute()["prediction"]) == list(
+        model.predict(frame.iloc[:, :4])
+    )
 
 
 def test_a_missing_column_is_named_before_anything_runs(model):
