@@ -92,12 +92,13 @@ def put(array: Array, index: int, value: float) -> None:
     array[np.uint64(index)] = value
 
 
+def pick_credit(tables: Array, at: int, course: float) -> float:
+    """tables[at + course], where ASTRAY has 0. It is a sum, as a branch or an index would become a slow gather."""
+    return get(tables, at + LEFT) * (course == LEFT) + get(tables, at + RIGHT) * (course == RIGHT)
+
+
 def pick(tables: Array, at: int, course: float) -> float:
-    left = get(tables, at + LEFT)
-    right = get(tables, at + RIGHT)
-    astray = get(tables, at + ASTRAY)
-    turned = left if course == LEFT else right
-    return astray if course == ASTRAY else turned
+    return pick_credit(tables, at, course) + get(tables, at + ASTRAY) * (course == ASTRAY)
 
 
 def steer(fork: Fork, members: Array, values: Array, row: int, lanes: int, stack: Array, base: int) -> None:
@@ -120,24 +121,32 @@ def steer(fork: Fork, members: Array, values: Array, row: int, lanes: int, stack
             put(stack, here + lane, np.float64(right) if get(stack, earlier + lane) == side else 2.0)
 
 
-def descend(tables: Array, table: int, stack: Array, here: int, point: int) -> float:
-    """Start a fork's frame with the leaves right under it, and return their credit."""
-    at = here + point * LANES
-    chance = get(stack, at - FRAME + CHANCE) * pick(
-        tables, table + REACH + 3 * point, get(stack, here - FRAME + COURSE)
-    )
-    course = get(stack, here + COURSE)
-    put(stack, at + CHANCE, chance)
-    put(stack, at + SUM, chance * pick(tables, table + LEAF_SUM + 3 * point, course))
-    return chance * pick(tables, table + LEAF_CREDIT + 3 * point, course)
+def descend(tables: Array, table: int, stack: Array, here: int, lanes: int, credits: Array, cell: int) -> None:
+    """Start a fork's frame with the leaves right under it, and credit its player for them."""
+    for lane in range(lanes):
+        course = get(stack, here + COURSE + lane)
+        above = get(stack, here - FRAME + COURSE + lane)
+        total = 0.0
+        for point in range(POINTS):
+            at = here + point * LANES + lane
+            chance = get(stack, at - FRAME + CHANCE) * pick(tables, table + REACH + 3 * point, above)
+            put(stack, at + CHANCE, chance)
+            put(stack, at + SUM, chance * pick(tables, table + LEAF_SUM + 3 * point, course))
+            total += chance * pick_credit(tables, table + LEAF_CREDIT + 3 * point, course)
+        atomic_add(credits, np.uint64(cell + lane), np.int64(total))
 
 
-def ascend(tables: Array, table: int, stack: Array, here: int, point: int) -> float:
-    """Add a finished fork's leaves to its parent's, and return the parent's credit for them."""
-    at = here + point * LANES + SUM
-    leaves = get(stack, at)
-    put(stack, at - FRAME, get(stack, at - FRAME) + leaves)
-    return leaves * pick(tables, table + CREDIT + 3 * point, get(stack, here - FRAME + COURSE))
+def ascend(tables: Array, table: int, stack: Array, here: int, lanes: int, credits: Array, cell: int) -> None:
+    """Add a finished fork's leaves to its parent's, and credit the parent's player for them."""
+    for lane in range(lanes):
+        above = get(stack, here - FRAME + COURSE + lane)
+        total = 0.0
+        for point in range(POINTS):
+            at = here + SUM + point * LANES + lane
+            leaves = get(stack, at)
+            put(stack, at - FRAME, get(stack, at - FRAME) + leaves)
+            total += leaves * pick_credit(tables, table + CREDIT + 3 * point, above)
+        atomic_add(credits, np.uint64(cell + lane), np.int64(total))
 
 
 def add_credits(
@@ -175,25 +184,13 @@ def add_credits(
         offset = walk * (bounds[groups] - bounds[0]) - bounds[0]
         for index in range(bounds[group], bounds[group + 1]):
             steer(forks[index], members, values, forks[index].column * rows + row, lanes, stack, base)
-            at = index
-            table = (offset + at) * TABLE
+            at = np.int64(index)
             here = base + forks[at].depth * FRAME
-            cell = forks[at].cell * rows + row
-            for lane in range(lanes):
-                total = 0.0
-                for point in range(POINTS):
-                    total += descend(tables, table, stack, here + lane, point)
-                atomic_add(credits, np.uint64(cell + lane), np.int64(total))
-            for _ in range(forks[index].finishes):
-                table = (offset + at) * TABLE
+            descend(tables, (offset + at) * TABLE, stack, here, lanes, credits, forks[at].cell * rows + row)
+            for up in range(forks[index].finishes):
+                cell = forks[forks[at].parent].cell * rows + row
+                ascend(tables, (offset + at) * TABLE, stack, here - up * FRAME, lanes, credits, cell)
                 at = np.int64(forks[at].parent)
-                cell = forks[at].cell * rows + row
-                for lane in range(lanes):
-                    total = 0.0
-                    for point in range(POINTS):
-                        total += ascend(tables, table, stack, here + lane, point)
-                    atomic_add(credits, np.uint64(cell + lane), np.int64(total))
-                here -= FRAME
 
 
 def scatter(row: int, rows: int, indptr: Array, columns: Array, entries: Array, places: Array, values: Array) -> None:

@@ -4,6 +4,7 @@ import importlib
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class Plan:
         starts = np.unique(self.first_forks)
         batch = starts[:-1] // (PART_BYTES // (8 * TABLE * self.walks))
         ends = [*np.flatnonzero(np.diff(batch, prepend=-1)), len(batch)]
-        for first, end in zip(ends, ends[1:], strict=False):
+        for first, end in pairwise(ends):
             tables = self.kept_tables
             if tables is None:
                 count = int(starts[end] - starts[first])
