@@ -13,19 +13,8 @@ import numpy as np
 from gpuboost.errors import ParameterError
 from gpuboost.formulas.losses import OBJECTIVES
 from gpuboost.formulas.records import MAX_MEMBERS
+from gpuboost.spellings import ALIASES, FIXED, NAME_ADVICE, SYNONYMS, VALUE_ADVICE
 
-# Names from XGBoost's native interface, which spelling alone would not lead to ours.
-OTHER_NAMES = {
-    "eta": "learning_rate",
-    "lambda": "reg_lambda",
-    "alpha": "reg_alpha",
-    "seed": "random_state",
-    "nthread": "n_jobs",
-    "num_boost_round": "n_estimators",
-    "min_split_loss": "gamma",
-    "xgb_model": "init_model",
-    "enable_categorical": "categorical",
-}
 # These say how a fit is run, and never change its model.
 EXECUTION = ("device", "n_jobs", "callbacks", "checkpoint", "memory_budget", "verbosity")
 
@@ -35,7 +24,7 @@ def ranged(default: Any, kind: type, low: float = 0, high: float = math.inf, *, 
     return field(default=default, metadata={"kind": kind, "low": low, "high": high, "above": above})
 
 
-def choice(*options: str) -> Any:
+def choice(*options: Any) -> Any:
     return field(default=options[0], metadata={"options": options})
 
 
@@ -43,6 +32,7 @@ def choice(*options: str) -> Any:
 class Params:
     objective: str | Callable[..., Any] | None = None
     base_objective: str | None = None
+    num_class: int | None = ranged(None, int, 2)
     n_estimators: int = ranged(100, int)
     learning_rate: float = ranged(0.3, float)
     max_depth: int = ranged(6, int, 0, 1000)
@@ -68,13 +58,13 @@ class Params:
     max_cat_to_onehot: int = ranged(4, int, 1)
     max_cat_threshold: int = ranged(MAX_MEMBERS, int, 1, MAX_MEMBERS)
     cat_smooth: float = ranged(10.0, float)
-    cat_penalty: float = ranged(1.0, float)
+    cat_penalty: float = ranged(5.0, float)
     missing: float = math.nan
     huber_slope: float = ranged(1.0, float, above=True)
     quantile_alpha: Any = 0.5
     tweedie_variance_power: float = ranged(1.5, float, 1, 1.999999, above=True)
     lambdarank_num_pair_per_sample: int = ranged(32, int, 1)
-    ndcg_exp_gain: bool = True
+    ndcg_exp_gain: bool = choice(True, False)
     eval_metric: Any = None
     early_stopping_rounds: int | None = ranged(None, int, 1)
     random_state: int = ranged(0, int, 0, (1 << 63) - 1)
@@ -90,16 +80,14 @@ class Params:
     def of(cls, **given: Any) -> "Params":
         """Checked parameters. None means the default, as in XGBoost."""
         known = {entry.name: entry for entry in fields(cls)}
-        for name in given.keys() - known.keys():
-            raise ParameterError(f"unknown parameter {name!r}{nearest(OTHER_NAMES.get(name, name), known)}")
-        params = cls(**{k: checked(k, v, known[k].metadata) for k, v in given.items() if v is not None})
+        params = cls(**{k: checked(k, v, known[k].metadata) for k, v in in_our_words(given, known).items()})
         params.check_together()
         return params
 
     def check_together(self) -> None:
         for name in (self.objective, self.base_objective):
             if name is not None and not callable(name) and (not isinstance(name, str) or name not in OBJECTIVES):
-                raise ParameterError(f"unknown objective {name!r}{nearest(str(name), OBJECTIVES)}")
+                raise ParameterError(f"unknown objective {name!r}{advice(name) or nearest(str(name), OBJECTIVES)}")
         if self.max_depth == 0 and self.max_leaves == 0:
             raise ParameterError("max_depth=0 lifts the limit on depth, so max_leaves must be set")
         if not self.alphas or not all(isinstance(alpha, numbers.Real) and 0 < alpha < 1 for alpha in self.alphas):
@@ -108,10 +96,13 @@ class Params:
             raise ParameterError(f"missing must be a number, not {self.missing!r}")
         if not all(callable(callback) for callback in listed(self.callbacks)):
             raise ParameterError("callbacks must be functions that take the fit's progress")
-        from gpuboost.learning.metrics import check_name  # here, because the metrics need Params
+        if not isinstance(self.init_model, str | os.PathLike | None) and not hasattr(self.init_model, "forest"):
+            raise ParameterError(f"init_model must be a gpuboost Model or its file, not {type(self.init_model)}")
+        if not isinstance(self.checkpoint, str | os.PathLike | None) or "://" in str(self.checkpoint):
+            raise ParameterError("checkpoint must be the path of a local or mounted folder")
+        from gpuboost.learning.metrics import check_names  # here, because the metrics need Params
 
-        for metric in listed(self.eval_metric):
-            check_name(metric)
+        check_names(listed(self.eval_metric))
 
     @property
     def alphas(self) -> list[float]:
@@ -120,6 +111,34 @@ class Params:
     def to_dict(self) -> dict[str, Any]:
         """Every parameter, in values that JSON can hold."""
         return {entry.name: plain(getattr(self, entry.name)) for entry in fields(self)}
+
+
+def in_our_words(given: Mapping[str, Any], known: Mapping[str, Any]) -> dict[str, Any]:
+    """Without the Nones, and with XGBoost's other names and values replaced."""
+    found: dict[str, Any] = {}
+    for written, value in given.items():
+        name = ALIASES.get(written, written)
+        if name not in known and name not in FIXED and (value is not None or name not in NAME_ADVICE):
+            hint = f"; {NAME_ADVICE[name]}" if name in NAME_ADVICE else nearest(name, known)
+            raise ParameterError(f"unknown parameter {name!r}{hint}")
+        if value is None:
+            continue
+        if name in found:
+            raise ParameterError(f"{name} is given twice, under two of its names")
+        if name in FIXED:
+            if value not in FIXED[name]:
+                raise ParameterError(f"{name}={value!r} is not supported; only {FIXED[name][0]!r} is")
+        elif name == "random_state" and isinstance(value, np.random.RandomState | np.random.Generator):
+            found[name] = int.from_bytes(value.bytes(4))
+        else:
+            found[name] = SYNONYMS.get((name, value), value) if isinstance(value, str | numbers.Real) else value
+    return found
+
+
+def advice(value: Any) -> str:
+    if str(value).startswith("cuda:"):
+        return "; choose the GPU with CUDA_VISIBLE_DEVICES"
+    return f"; {VALUE_ADVICE[str(value)]}" if str(value) in VALUE_ADVICE else ""
 
 
 def listed(value: Any) -> list[Any]:
@@ -134,19 +153,20 @@ def nearest(name: str, options: Iterable[str]) -> str:
 
 
 def checked(name: str, value: Any, rule: Mapping[str, Any]) -> Any:
-    if "options" in rule and value not in rule["options"]:
-        raise ParameterError(f"{name} must be one of {', '.join(map(repr, rule['options']))}, not {value!r}")
+    if "options" in rule:
+        options = rule["options"]
+        if value not in options:
+            raise ParameterError(f"{name} must be one of {', '.join(map(repr, options))}, not {value!r}{advice(value)}")
+        return options[options.index(value)]
     if "kind" not in rule:
         return value
-    kind, low, high = rule["kind"], rule["low"], rule["high"]
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and math.isfinite(value)
-    if not is_number or kind(value) != value or not low <= value <= high or (rule["above"] and value == low):
-        limits = [f" {'above' if rule['above'] else 'from'} {low}"] * (low > -math.inf) + [f" to {high}"] * (
-            high < math.inf
-        )
-        raise ParameterError(
-            f"{name} must be {'an integer' if kind is int else 'a number'}{''.join(limits)}, not {value!r}"
-        )
+    kind, low, high, above = (rule[key] for key in ("kind", "low", "high", "above"))
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf
+    if not is_number or kind(value) != value or not low <= value <= high or (above and value == low):
+        wanted = "an integer" if kind is int else "a number"
+        wanted += f" {'above' if above else 'from'} {low}" if low > -math.inf else ""
+        wanted += f" up to {high}" if high < math.inf else ""
+        raise ParameterError(f"{name} must be {wanted}, not {value!r}")
     return kind(value)
 
 
@@ -161,6 +181,8 @@ def plain(value: Any) -> Any:
         return os.fspath(value)
     if isinstance(value, Mapping):
         return {str(key): plain(entry) for key, entry in value.items()}
+    if isinstance(value, set | frozenset):
+        value = sorted(value, key=str)  # so that another process finds the same parameters in a checkpoint
     if isinstance(value, Iterable):
         return [plain(entry) for entry in value]
     if hasattr(value, "fingerprint"):

@@ -52,6 +52,10 @@ def train(
 def validation_rows(valid: Any, is_ranking: bool) -> Rows | None:
     if valid is None or isinstance(valid, Rows):
         return valid
+    if isinstance(valid, list) and valid and all(isinstance(item, tuple) for item in valid):  # XGBoost's eval_set
+        if len(valid) > 1:
+            raise ParameterError(f"valid takes one (X, y), not {len(valid)}; model.evaluate scores any others")
+        valid = valid[0]
     if isinstance(valid, tuple | list) and len(valid) in (2, 3):
         valid = dict(zip(("X", "y", "group" if is_ranking else "weight"), valid, strict=False))
     if not isinstance(valid, dict) or not {"X", "y"} <= valid.keys() <= set(VALID_FIELDS):

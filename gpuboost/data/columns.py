@@ -1,6 +1,8 @@
 """What a model remembers of an input column, and how later data is matched to it."""
 
 import re
+from collections.abc import Hashable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
@@ -9,12 +11,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from gpuboost.data.tables import RawColumn, level_text, read_column, seconds
+from gpuboost.data.tables import RawColumn, level_text, read_column, seconds, type_of_levels
 from gpuboost.device import array_module, to_host
 from gpuboost.errors import DataError
 
 NULL_WORDS = {"", "na", "n/a", "nan", "null", "none", "nat"}  # in number and date columns only
 PADDED = re.compile(r"\s*[+-]?0\d")
+PLAIN_TYPES = {str: "text", bool: "boolean", int: "number", float: "number"}
 FEW_ROWS = 64  # up to here, a loop over a list is quicker than pandas
 
 
@@ -72,24 +75,34 @@ class Column:
 
     def encode(self, series: Any) -> Any:
         """Floats, or int32 codes for a category."""
-        is_mixed = isinstance(series, list) and self.kind == "category" and len(set(map(type, series))) > 2
-        if isinstance(series, list) and (len(series) <= FEW_ROWS or is_mixed):
-            return self.encode_list(series)
         if isinstance(series, RawColumn):
             return self.conform(series)
-        return self.conform(read_column(series, self.name, as_category=self.kind == "category"))
+        is_category = self.kind == "category"
+        if isinstance(series, list) and len(series) <= FEW_ROWS:
+            types = set(map(type, series)) - {type(None)}
+            if is_category and types <= PLAIN_TYPES.keys():
+                return self.codes_one_by_one(series)
+            if self.kind == "number" and types <= {int, float}:
+                with suppress(OverflowError):
+                    return np.array(series, np.float64)
+            if types <= {str}:
+                return self.parse(["" if value is None else value for value in series])
+        if is_category and is_mixed(series):
+            return self.codes_one_by_one(pd.Series(series, dtype=object).to_numpy(na_value=None).tolist())
+        return self.conform(read_column(series, self.name, as_category=is_category))
 
-    def encode_list(self, values: list[Any]) -> np.ndarray:
-        types = set(map(type, values)) - {type(None)}
-        if self.kind == "category" and types <= {str, int, float, bool}:
-            level_types = {str: "text", bool: "boolean", int: "number", float: "number"}
-            codes = [-1 if v is None or v != v else self.code_of(level_text(v), level_types[type(v)]) for v in values]
-            return np.array(codes, np.int32)
-        if self.kind == "number" and types <= {int, float}:
-            return np.array(values, np.float64)
-        if self.kind != "category" and types <= {str}:
-            return self.parse(["" if value is None else value for value in values])
-        return self.conform(read_column(values, self.name, as_category=self.kind == "category"))
+    def codes_one_by_one(self, values: list[Any]) -> np.ndarray:
+        """Each value is matched by its own type, so that no row's code depends on the rows beside it."""
+
+        def code(value: Any) -> int:
+            if not isinstance(value, Hashable):
+                raise DataError(f"column {self.name!r} holds lists or other nested values")
+            return self.code_of(level_text(value), PLAIN_TYPES.get(type(value)) or type_of_levels([value]))
+
+        return np.array(
+            [-1 if value is None or (isinstance(value, float) and value != value) else code(value) for value in values],
+            np.int32,
+        )
 
     def conform(self, raw: RawColumn) -> Any:
         xp = array_module(raw.values)
@@ -127,6 +140,14 @@ class Column:
                 expected = "ISO dates" if self.kind == "date" else "numbers"
                 raise DataError(f"column {self.name!r} should hold {expected}, but has {texts[at][:80]!r}")
         return values
+
+
+def is_mixed(series: Any) -> bool:
+    """Whether a column of Python objects holds more than one of text, numbers and booleans."""
+    if not isinstance(series, list) and getattr(series, "dtype", None) is not np.dtype(object):
+        return False
+    content = pd.api.types.infer_dtype(series, skipna=True)
+    return content in ("mixed", "mixed-integer")
 
 
 def parse_number(text: str | None) -> float:

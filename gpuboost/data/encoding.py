@@ -52,9 +52,8 @@ class Encoding:
 
     def encode_sparse(self, data: SparseInput) -> Sparse:
         if self.special:
-            raise DataError(
-                f"a sparse matrix cannot hold the {self.columns[self.special[0]].kind} column {self.names[self.special[0]]!r}"
-            )
+            column = self.columns[self.special[0]]
+            raise DataError(f"a sparse matrix cannot hold the {column.kind} column {column.name!r}")
         matrix, width = data.matrix, len(self.columns)
         if data.has_width:
             self.check_width(matrix.width)
@@ -70,6 +69,11 @@ class Encoding:
         if table.names == self.names:
             return list(range(len(self.names)))
         where = {name: place for place, name in enumerate(table.names)}
+        if table.is_frame and table.is_named != self.is_named:  # the column labelled 3 is f3 among unnamed ones
+            labels = [name.removeprefix("f") if table.is_named else f"f{name}" for name in self.names]
+            if where.keys() >= set(labels):
+                check_unique(table.names, among=labels)
+                return [where[label] for label in labels]
         if not table.is_named or not (self.is_named or where.keys() & self.names):
             self.check_width(len(table.names))
             return list(range(len(self.names)))

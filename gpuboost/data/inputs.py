@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.matrices import Sparse
-from gpuboost.data.tables import floats
-from gpuboost.device import array_module
+from gpuboost.data.tables import as_array, floats
 from gpuboost.errors import DataError
 
 SPARSE_LISTS = ("indices", "values")
@@ -20,12 +19,14 @@ class Table:
     names: list[str]
     column: Callable[[int], Any]
     is_named: bool = True
+    is_frame: bool = True  # its columns have labels, if only 0, 1, ...
 
 
 @dataclass
 class SparseInput:
     matrix: Sparse
     has_width: bool  # rows read from libsvm only show the columns that they use
+    beside: tuple[str, ...] = ()  # the other columns of a table that holds the sparse lists
 
 
 def open_input(X: Any) -> Table | SparseInput | Any:
@@ -33,6 +34,8 @@ def open_input(X: Any) -> Table | SparseInput | Any:
     library = type(X).__module__.partition(".")[0]
     if library == "dask" or library == "dask_cudf":
         raise DataError("this is a Dask collection; import gpuboost.pipeline and use df.gpuboost")
+    if library == "polars" and hasattr(X, "collect"):
+        raise DataError("this is a lazy Polars frame; call collect() first")
     if hasattr(X, "tocsr"):
         return SparseInput(from_scipy(X), has_width=True)
     if isinstance(X, Mapping):
@@ -42,20 +45,25 @@ def open_input(X: Any) -> Table | SparseInput | Any:
         if len(lengths := set(map(len, columns))) > 1:
             raise DataError(f"the columns differ in length: {sorted(lengths)}")
         return Table(lengths.pop() if lengths else 0, list(map(str, X)), columns.__getitem__)
-    if library == "pyarrow":
+    if library == "pyarrow" and hasattr(X, "column_names"):
         return Table(X.num_rows, X.column_names, X.column)
     if library in ("pandas", "cudf", "polars") and hasattr(X, "columns"):
         labels = list(X.columns)
         if set(SPARSE_LISTS) <= set(labels) and str(X["indices"].dtype).startswith(("list", "large_list")):
-            return SparseInput(from_lists(X, library), has_width=False)
+            return SparseInput(from_lists(X, library), False, tuple(str(x) for x in labels if x not in SPARSE_LISTS))
         is_named = labels != list(range(len(labels)))
         names = list(map(str, labels)) if is_named else default_names(len(labels))
         return Table(len(X), names, lambda index: X[labels[index]], is_named)
-    matrix = array_module(X).asarray(X, dtype=object if holds_text(X) else None)
+    try:
+        matrix = as_array(X, object if holds_text(X) else None)
+    except ValueError:
+        raise DataError("the rows of X differ in length") from None
+    if matrix.ndim == 0:
+        raise DataError(f"X must be a table, an array or a sparse matrix, not a {type(X).__name__}")
     if matrix.ndim != 2:
         raise DataError(f"X must have two dimensions, not shape {matrix.shape}. Reshape your data to rows by columns")
     if matrix.dtype.kind not in "fiub":
-        return Table(len(matrix), default_names(matrix.shape[1]), lambda index: matrix[:, index], is_named=False)
+        return Table(len(matrix), default_names(matrix.shape[1]), lambda index: matrix[:, index], False, False)
     return floats(matrix).values
 
 

@@ -34,6 +34,8 @@ def survey(X: Any, params: Params, init: Encoding | None) -> tuple[Survey, dict[
     if isinstance(data, SparseInput):
         if wanted:
             raise DataError("a sparse matrix cannot have categorical columns; pass a table")
+        if data.beside:
+            raise DataError(f"sparse rows cannot have other features beside them; leave out {data.beside[0]!r}")
         matrix = data.matrix
         return Survey(matrix.rows, matrix.width, entries=len(matrix.values), has_width=data.has_width), {}
     if isinstance(data, Table):
@@ -80,7 +82,7 @@ def agree(surveys: list[Survey], params: Params, init: Encoding | None) -> Encod
         columns = list(init.columns)
     for index, column in enumerate(columns) if any(found.special for found in surveys) else ():
         seen = [found.special[column.name] for found in surveys if column.name in found.special]
-        if seen:
+        if any(found.kind == "date" or found.levels for found in seen) or len(seen) == len(surveys):
             columns[index] = extend(column, seen, params.missing) if init else merge(column.name, seen, params.missing)
     if init is not None and not math.isnan(params.missing) and params.missing != init.missing:
         raise DataError(f"missing={params.missing}, but init_model was trained with missing={init.missing}")
@@ -97,7 +99,7 @@ def merge(name: str, seen: list[Column], missing: float) -> Column:
         levels.discard(level_text(missing))
     if len(levels) > MAX_LEVELS:
         raise DataError(f"column {name!r} has {len(levels):,} levels; at most {MAX_LEVELS:,} are supported")
-    return Column(name, "category", sorted(levels), level_type) if levels else Column(name)
+    return Column(name, "category", sorted(levels), level_type)
 
 
 def extend(old: Column, seen: list[Column], missing: float) -> Column:

@@ -24,7 +24,6 @@ class RawColumn:
     values: Any
     levels: list[str] = field(default_factory=list)
     level_type: str = "text"  # or "number" or "boolean"
-    is_integer: bool = False
 
 
 def level_text(value: Any) -> str:
@@ -35,6 +34,9 @@ def level_text(value: Any) -> str:
         return "true" if value else "false"
     if isinstance(value, numbers.Real | Decimal):
         return str(int(value)) if abs(value) != np.inf and value == int(value) else repr(float(value))  # type: ignore[call-overload]
+    if isinstance(value, datetime.datetime):
+        utc = value.astimezone(datetime.UTC).replace(tzinfo=None) if value.tzinfo else value
+        return utc.isoformat().removesuffix("T00:00:00")
     return value.decode(errors="backslashreplace") if isinstance(value, bytes) else str(value)
 
 
@@ -47,20 +49,28 @@ def type_of_levels(values: Iterable[Any]) -> str:
 
 def category(codes: Any, values: list[Any]) -> RawColumn:
     level_type = type_of_levels(values)
-    is_integer = level_type == "number" and isinstance(values[0], numbers.Integral)
     levels = values if set(map(type, values)) == {str} else [level_text(value) for value in values]
-    return RawColumn("category", codes.astype(np.int32, copy=False), levels, level_type, is_integer)
+    return RawColumn("category", codes.astype(np.int32, copy=False), levels, level_type)
+
+
+def as_array(data: Any, dtype: Any = None) -> Any:
+    """`asarray`, which alone would uncover a masked array's hidden values."""
+    if isinstance(data, np.ma.MaskedArray):
+        return data.astype(np.float64 if data.dtype.kind in "fiub" else object).filled(np.nan)
+    return array_module(data).asarray(data, dtype)
 
 
 def floats(array: Any) -> RawColumn:
     kept = array.dtype in (np.float32, np.float64)
     values = array if kept else array.astype(np.float32 if array.dtype.itemsize <= 2 else np.float64)
-    return RawColumn("number", values, is_integer=array.dtype.kind in "iu")
+    return RawColumn("number", values)
 
 
 def read_column(series: Any, name: str = "", *, as_category: bool = False) -> RawColumn:
     """Takes a pandas, cuDF, Polars or Arrow column, an array or a list. Device data stays on the device."""
     library = type(series).__module__.partition(".")[0]
+    if len(getattr(series, "shape", [0])) != 1:
+        raise DataError(f"{name!r} must be one column, but has shape {series.shape}")
     if library == "cudf":
         return read_cudf(series, name, as_category)
     if library == "polars":
@@ -69,16 +79,14 @@ def read_column(series: Any, name: str = "", *, as_category: bool = False) -> Ra
         series = series.to_pandas(integer_object_nulls=as_category)
     elif library != "pandas":
         if not isinstance(series, list | tuple):
-            series = array_module(series).asarray(series)
+            series = as_array(series)
             if series.ndim != 1:
-                raise DataError(f"{name!r} must be one column, but has shape {series.shape}")
+                raise DataError(f"{name!r} must be a column with an entry for each row, not {series.tolist()!r:.80}")
             if series.dtype.kind in "fiu" and not as_category:
                 return floats(series)
             if device_of(series) == "cuda":
                 return read_device_levels(series)
         series = pd.Series(series, dtype=object if isinstance(series, list | tuple) else None, copy=False)
-    if series.ndim != 1:
-        raise DataError(f"{name!r} must be one column, but has shape {series.shape}")
     return read_pandas(pd.Series(series, copy=False), name, as_category)
 
 
@@ -113,8 +121,8 @@ def read_pandas(series: pd.Series, name: str, as_category: bool) -> RawColumn:
     if content == "time":
         return RawColumn("number", series.map(clock_seconds, na_action="ignore").to_numpy(np.float64, na_value=np.nan))
     try:
-        return RawColumn("number", series.to_numpy(np.float64, na_value=np.nan), is_integer=content == "integer")
-    except (TypeError, ValueError):
+        return RawColumn("number", series.to_numpy(np.float64, na_value=np.nan))
+    except (TypeError, ValueError, OverflowError):
         raise DataError(f"column {name!r} has type {dtype}, which is not numbers, dates or categories") from None
 
 
@@ -143,7 +151,7 @@ def read_cudf(series: Any, name: str, as_category: bool) -> RawColumn:
     if not as_category and (is_decimal or (dtype.kind in "fiu" and not isinstance(dtype, cudf.CategoricalDtype))):
         is_float = str(dtype) in ("float32", "float64")
         values = (series if is_float else series.astype("float64")).to_cupy(na_value=np.nan)
-        return RawColumn("number", values, is_integer=dtype.kind in "iu")
+        return RawColumn("number", values)
     if not as_category and dtype.kind in "Mm":
         naive = series.dt.tz_convert(None) if isinstance(dtype, pd.DatetimeTZDtype) else series
         ticks = naive.astype("int64").to_cupy(na_value=0)

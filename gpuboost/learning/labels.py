@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpuboost.data.columns import Column
+from gpuboost.data.inputs import SparseInput, Table, open_input
 from gpuboost.data.rows import Rows
-from gpuboost.data.tables import RawColumn, category, level_text, read_column, type_of_levels
+from gpuboost.data.tables import RawColumn, as_array, category, level_text, read_column, type_of_levels
 from gpuboost.device import array_module, to_host
 from gpuboost.errors import DataError, ParameterError
 from gpuboost.formulas.losses import OBJECTIVES
@@ -23,7 +24,6 @@ class LabelSurvey:
     name: str
     is_category: bool
     level_type: str
-    is_integer: bool
     levels: list[str] | None  # None if there are too many to be classes
 
 
@@ -33,9 +33,17 @@ def role_name(values: Any, default: str) -> str:
 
 
 def flattened(values: Any) -> Any:
-    if getattr(values, "ndim", 1) == 2 and values.shape[1] == 1:
-        return values.iloc[:, 0] if hasattr(values, "iloc") else array_module(values).asarray(values)[:, 0]
-    return values
+    """A table or matrix of one column, as that column."""
+    if getattr(values, "shape", ())[1:] != (1,):
+        return values
+    data = open_input(values)
+    return (
+        data.column(0)
+        if isinstance(data, Table)
+        else values
+        if isinstance(data, SparseInput)
+        else as_array(values)[:, 0]
+    )
 
 
 def extremes(values: Any) -> tuple[float, float]:
@@ -64,17 +72,12 @@ def read_numbers(values: Any, rows: int, role: str, low_limit: float = -LARGEST)
     name = role_name(values, role)
     numbers = Column(name).encode(read_column(flattened(values), name))
     if len(numbers) != rows:
-        raise DataError(f"the {role} {name!r} has {len(numbers)} rows, but X has {rows}")
+        raise DataError(f"the {role} {name!r} has {len(numbers)} rows, but X has {rows}; give one for each row")
     low, high = extremes(numbers)
     if not low_limit <= low <= high <= LARGEST:
-        fault = (
-            "a null"
-            if low != low
-            else f"a negative value, {low}"
-            if low < 0 == low_limit
-            else "an infinite or huge value"
-        )
-        raise DataError(f"the {role} {name!r} has {fault}")
+        if low < 0 == low_limit:
+            raise DataError(f"the {role} {name!r} has a negative value, {low}")
+        raise DataError(f"the {role} {name!r} has {'a null' if low != low else 'an infinite or huge value'}")
     return numbers
 
 
@@ -84,6 +87,7 @@ def read_weights(batch: Rows, rows: int) -> Any:
 
 def read_margins(margin: Any, rows: int, outputs: int) -> Any:
     """[outputs, rows]."""
+    margin = np.array(margin) if isinstance(margin, list) else margin
     if getattr(flattened(margin), "ndim", 1) == 1:
         columns = [margin] * outputs
     elif margin.shape[1] == outputs:
@@ -112,14 +116,10 @@ def distinct_labels(values: Any, limit: int) -> np.ndarray | None:
 def survey_labels(y: Any, raw: RawColumn, params: Params) -> LabelSurvey:
     name, objective = role_name(y, "y"), named_objective(params)
     if raw.kind == "category":
-        return LabelSurvey(
-            name, True, raw.level_type, raw.is_integer, raw.levels if len(raw.levels) <= MAX_CLASSES else None
-        )
+        return LabelSurvey(name, True, raw.level_type, raw.levels if len(raw.levels) <= MAX_CLASSES else None)
     limit = AMBIGUOUS if objective is None else MAX_CLASSES * (OBJECTIVES[objective].task in ("binary", "multiclass"))
     known = distinct_labels(raw.values, limit) if limit else None
-    return LabelSurvey(
-        name, False, "number", raw.is_integer, None if known is None else list(map(level_text, known.tolist()))
-    )
+    return LabelSurvey(name, False, "number", None if known is None else list(map(level_text, known.tolist())))
 
 
 def named_objective(params: Params) -> str | None:
@@ -134,42 +134,56 @@ def choose_objective(surveys: list[LabelSurvey], params: Params, has_groups: boo
     levels = None if any(s.levels is None for s in surveys) else {level for s in surveys for level in s.levels or ()}
     is_category = any(s.is_category for s in surveys)
     if objective is None:
-        objective = implied_objective(name, levels, is_category, has_groups)
-    task = OBJECTIVES[objective].task
+        parameter = "base_objective" if callable(params.objective) else "objective"
+        objective = implied_objective(name, levels, is_category, has_groups, parameter)
+    task, init = OBJECTIVES[objective].task, params.init_model
+    if init is not None and (init.task, OBJECTIVES[init.objective].link) != (task, OBJECTIVES[objective].link):
+        raise ParameterError(f"init_model was trained for {init.objective}, and cannot go on as {objective}")
     if has_groups != (task == "ranking"):
         raise ParameterError(f"objective {objective!r} {'takes no' if has_groups else 'needs a'} group")
     if task not in ("binary", "multiclass"):
         return objective, None
-    if params.init_model is not None and params.init_model.classes is not None:
-        return objective, params.init_model.classes
+    if init is not None:
+        return objective, init.classes
     if levels is None or len(levels) > MAX_CLASSES:
         raise DataError(f"the label {name!r} has more than {MAX_CLASSES:,} classes; is it a continuous value?")
     if len(levels) < 2:
         raise DataError(f"the label {name!r} has only one class, {levels.pop()!r}")
     if task == "binary" and len(levels) > 2:
         raise DataError(
-            f"{objective} needs two classes, but the label {name!r} has {len(levels)}; use multi:softprob, or reg:logistic for shares"
+            f"{objective} needs two classes, but the label {name!r} has {len(levels)}; "
+            "use multi:softprob, or reg:logistic for shares"
         )
-    types = {s.level_type for s in surveys}
+    if params.num_class not in (None, len(levels)):
+        raise DataError(f"num_class is {params.num_class}, but the label {name!r} has {len(levels)} classes")
+    return objective, classes_of(levels, {s.level_type for s in surveys})
+
+
+def classes_of(levels: set[str], types: set[str]) -> np.ndarray:
+    """Whole numbers become integers, so a file that says 0 and 1 gives one model however it was parsed."""
     if types == {"boolean"}:
-        return objective, np.array([False, True])
-    if types == {"number"}:
-        parse = int if all(s.is_integer for s in surveys) else float
-        return objective, np.array(sorted(map(parse, levels)))
-    return objective, np.array(sorted(levels), object)
+        return np.array([False, True])
+    if types != {"number"}:
+        return np.array(sorted(levels), object)
+    is_whole = all(is_integer(level) and abs(int(level)) < 1 << 63 for level in levels)
+    return np.array(sorted(map(int if is_whole else float, levels)))
 
 
-def implied_objective(name: str, levels: set[str] | None, is_category: bool, has_groups: bool) -> str:
+def is_integer(level: str) -> bool:
+    return level.lstrip("-").isdigit()
+
+
+def implied_objective(name: str, levels: set[str] | None, is_category: bool, has_groups: bool, parameter: str) -> str:
     if has_groups:
         return "rank:ndcg"
     if levels is not None and len(levels) <= 2:
         return "binary:logistic"
     if is_category:
         return "multi:softprob"
-    if levels is not None and len(levels) <= AMBIGUOUS and all(level.lstrip("-").isdigit() for level in levels):
+    if levels is not None and len(levels) <= AMBIGUOUS and all(map(is_integer, levels)):
         raise ParameterError(
             f"the label {name!r} has {len(levels)} distinct integers, which could be classes or amounts; "
-            'set objective="multi:softprob" or objective="reg:squarederror"'
+            f'set {parameter}="multi:softprob" or {parameter}="reg:squarederror"'
         )
     return "reg:squarederror"
 
@@ -180,21 +194,21 @@ def encode_labels(raw: RawColumn, name: str, objective: str, classes: np.ndarray
     if classes is None:
         labels = Column(name).conform(raw) if raw.kind == "category" else raw.values
         (low, high), (least, most) = extremes(labels), OBJECTIVES[objective].labels
+        if not -LARGEST <= low <= high <= LARGEST:  # text such as "NA" or "inf"
+            raise DataError(f"the label {name!r} has null or infinite values; drop or fill those rows")
         if len(labels) and not least <= low <= high <= most:
             wanted = "above 0" if 0 < least < 1e-9 else f"from {least:g}" + f" to {most:g}" * (most < np.inf)
             raise DataError(f"{objective} needs labels {wanted}, but {name!r} has {high if low >= least else low}")
         return labels
     values = classes.tolist()
     if raw.kind != "category" and classes.dtype.kind in "if":
-        table = xp.asarray(classes.astype(np.float64))
-        codes = (
-            (raw.values == float(values[1])).view(np.uint8)
-            if len(values) == 2
-            else xp.searchsorted(table[:-1], raw.values)
-        )
-        unknown = (
-            (raw.values != float(values[0])) != codes.view(np.bool_) if len(values) == 2 else table[codes] != raw.values
-        )
+        table = classes.astype(np.float64)
+        if len(table) == 2:  # much quicker than a search
+            is_second = raw.values == float(table[1])
+            codes, unknown = is_second.view(np.uint8), (raw.values != float(table[0])) != is_second
+        else:
+            codes = xp.searchsorted(xp.asarray(table[:-1]), raw.values)
+            unknown = xp.asarray(table)[codes] != raw.values
     else:
         if raw.kind != "category":
             known = xp.unique(raw.values)

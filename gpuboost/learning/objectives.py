@@ -9,7 +9,7 @@ from gpuboost.collective import Collective
 from gpuboost.device import Device, array_module, move
 from gpuboost.errors import DataError, ParameterError
 from gpuboost.formulas import ranking
-from gpuboost.formulas.elementary import log
+from gpuboost.formulas.elementary import identity, log
 from gpuboost.formulas.losses import OBJECTIVES, given_gradient
 from gpuboost.formulas.records import NODE
 from gpuboost.learning.batches import together
@@ -48,7 +48,7 @@ def intercept(device: Device, collective: Collective, problem: Problem, params: 
     if params.init_model is not None:
         return params.init_model.base_margin
     if params.base_score is not None:
-        low, high = spec.labels if spec.unlink.__name__ != "identity" else (-np.inf, np.inf)
+        low, high = spec.labels if spec.unlink is not identity else (-np.inf, np.inf)
         if not low < params.base_score < high:
             raise ParameterError(f"base_score must be between {low:g} and {high:g} for {problem.objective}")
         return np.full(outputs, spec.unlink(params.base_score))

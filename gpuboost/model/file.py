@@ -4,7 +4,6 @@ import io
 import json
 import math
 import zipfile
-import zlib
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -73,8 +72,21 @@ def from_bytes(data: bytes, source: str) -> dict[str, Any]:
             return fields_of(header, {k: np.frombuffer(archive.read(f"{k}.bin"), v) for k, v in types.items()})
     except ModelFileError:
         raise
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError, OSError) as error:
+    except Exception as error:  # whatever the archive, the JSON or the arrays tripped over
         raise ModelFileError(f"{source} is damaged or is not a gpuboost model: {error}") from None
+
+
+def level_fault(forest: Forest, columns: list[Column]) -> str | None:
+    """Why the splits do not suit the columns, if they do not. Kernels index tables by members."""
+    if any(column.kind not in ("number", "date", "category") for column in columns):
+        return "a column is of an unknown kind"
+    sizes = np.array([*(len(column.levels) * (column.kind == "category") for column in columns), 0])[forest.feature]
+    nodes = np.repeat(np.arange(len(sizes)), forest.member_counts)
+    is_rising = (np.diff(forest.members) > 0) | (np.diff(nodes) > 0)
+    is_known = (forest.members >= 0) & (forest.members < sizes[nodes])
+    if not is_rising.all() or not is_known.all() or ((sizes > 0) & (forest.member_counts == 0)).any():
+        return "a split's levels are not those of its column"
+    return None
 
 
 def fields_of(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str, Any]:
@@ -82,10 +94,13 @@ def fields_of(header: dict[str, Any], arrays: dict[str, np.ndarray]) -> dict[str
     base_margin = np.array(header["base_margin"], np.float64).ravel()
     forest = Forest(len(base_margin), **{name: arrays[name] for name in ARRAYS})
     classes = None if header["classes"] is None else np.array(header["classes"], CLASS_TYPES[header["class_type"]])
-    expected = {"binary": 2, "multiclass": forest.outputs}.get(OBJECTIVES[header["objective"]].task)
+    task = OBJECTIVES[header["objective"]].task
+    expected = {"binary": 2, "multiclass": forest.outputs}.get(task)
     if (None if classes is None else len(classes)) != expected:
         raise ValueError("its classes do not suit its objective")
-    if fault := forest.fault(len(encoding.columns)):
+    if not np.isfinite(base_margin).all() or (task in ("binary", "ranking") and forest.outputs != 1):
+        raise ValueError("its base margin does not suit its objective")
+    if fault := forest.fault(len(encoding.columns)) or level_fault(forest, encoding.columns):
         raise ValueError(fault)
     return {
         "encoding": encoding,
