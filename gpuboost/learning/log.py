@@ -9,7 +9,7 @@ from gpuboost.device import Device, to_host
 from gpuboost.formulas.records import END, MAX_MEMBERS, NODE, NUMBER, ONE_HOT
 from gpuboost.model.forest import Forest
 
-QUEUED_BYTES, QUEUED_ROUNDS = 1 << 24, 256  # also bounds how far the host runs ahead, and so how soon Ctrl-C acts
+QUEUED_BYTES, QUEUED_ROUNDS = 1 << 22, 256  # also bounds how far the host runs ahead, and so how soon Ctrl-C acts
 
 
 class Log:
@@ -17,6 +17,8 @@ class Log:
         self.device, self.layout, self.forests = device, layout, [start]
         self.queued: list[tuple[Any, Any]] = []
         self.queued_bytes = 0
+        self.tables: list[np.ndarray] = []
+        self.lists: list[np.ndarray] = []
 
     def add(self, nodes: Any, members: Any) -> None:
         self.queued.append((nodes.copy(), members.copy() if len(members) else None))
@@ -26,20 +28,24 @@ class Log:
 
     def forest(self) -> Forest:
         self.drain()
+        self.convert()
         self.forests = [Forest.join(self.forests)]
         return self.forests[0]
 
     def drain(self) -> None:
-        if self.queued:
-            tables = [self.device.download(nodes, NODE) for nodes, _ in self.queued]
-            tables = [table[: np.argmax(table["tree"] == END)] for table in tables]
-            lists = [
-                to_host(members).reshape(-1, MAX_MEMBERS)[: len(table)]
-                for table, (_, members) in zip(tables, self.queued, strict=True)
-                if members is not None
-            ]
-            self.forests.append(to_forest(tables, lists, self.layout, self.forests[0].outputs))
-            self.queued, self.queued_bytes = [], 0
+        """The rounds fetched last time are converted first, while the device is still busy with the queued ones."""
+        self.convert()
+        for nodes, members in self.queued:
+            table = self.device.download(nodes, NODE)
+            self.tables.append(table[: np.argmax(table["tree"] == END)])
+            if members is not None:
+                self.lists.append(to_host(members).reshape(-1, MAX_MEMBERS)[: len(self.tables[-1])])
+        self.queued, self.queued_bytes = [], 0
+
+    def convert(self) -> None:
+        if self.tables:
+            self.forests.append(to_forest(self.tables, self.lists, self.layout, self.forests[0].outputs))
+            self.tables, self.lists = [], []
 
 
 def to_forest(tables: list[np.ndarray], lists: list[np.ndarray], layout: Layout, outputs: int) -> Forest:
