@@ -64,7 +64,7 @@ class Split:
         """The lazy training and held-out frames."""
         require_columns(df, self.columns)
         meta = df._meta
-        marks = df.map_partitions(_mark, self.to_dict(), meta=meta.iloc[:, :0], enforce_metadata=False)
+        marks = df.map_partitions(_mark, self.to_dict(), meta=meta, enforce_metadata=False)  # arrays, for `_side` alone
         train, valid = (df.map_partitions(_side, marks, held, meta=meta, enforce_metadata=False) for held in (0, 1))
         return train, valid
 

@@ -65,13 +65,9 @@ def take_snapshot(session: str) -> bytes | None:
 def run(job: Job, share: list[dict[int, Key]]) -> Outcome:
     """`share` holds this worker's training partitions, then any validation partitions."""
     secede()  # waiting for the peers must not take the thread that their tasks, or another fit, need
-    rank = Rank(job)
-    outcome = rank.train(share)
-    if rank.device == "cuda" and outcome.error is not None:
-        import cupy
-
-        gc.collect()
-        cupy.get_default_memory_pool().free_all_blocks()
+    outcome = Rank(job).train(share)
+    if outcome.error is not None:
+        gc.collect()  # a failed fit's arrays may hang in cycles
     return outcome
 
 
@@ -82,7 +78,6 @@ class Rank:
         self.task = self.worker.get_current_task()
         self.links = Links(self.worker, job.session, job.addresses, job.timeout, self._cancelled)
         self.leads = self.links.rank == 0
-        self.device = "cpu"
 
     def train(self, share: list[dict[int, Key]]) -> Outcome:
         reporter = Reporter(partial(self._tell, "rounds"), self._offer) if self.leads else Reporter(None, None)
@@ -104,10 +99,10 @@ class Rank:
     def _fit(self, share: list[dict[int, Key]], reporter: Reporter) -> Model:
         train, valid = ({number: partial(self._load, key) for number, key in keys.items()} for keys in [*share, {}][:2])
         with self.links, ExitStack() as stack:
-            self.device, collective = self._join(stack)
+            device, collective = self._join(stack)
             params = dataclasses.replace(
                 self.job.params,
-                device=self.device,
+                device=device,
                 n_jobs=self.job.params.n_jobs or self.worker.state.nthreads,
                 callbacks=(reporter, *listed(self.job.params.callbacks), lambda _: self.links.check()),
             )

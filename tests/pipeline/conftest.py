@@ -1,3 +1,5 @@
+import logging
+
 import pytest
 from dask_clusters import quick_cluster, resize
 from distributed import Client
@@ -15,3 +17,14 @@ def client(shared_cluster):
     with Client(shared_cluster) as client:
         resize(client, max(2, min(3, len(shared_cluster.workers))))
         yield client
+
+
+@pytest.fixture
+def notices():
+    """What gpuboost logs. A quiet cluster silences pytest's own handler."""
+    messages = []
+    handler = logging.Handler()
+    handler.emit = lambda record: messages.append(record.getMessage())
+    logging.getLogger("gpuboost").addHandler(handler)
+    yield messages
+    logging.getLogger("gpuboost").removeHandler(handler)

@@ -233,11 +233,11 @@ def test_a_fit_on_three_workers_is_tracked_once_and_shows_its_metrics(client, lo
     assert "10/10" in shown and f"logloss={model.history['logloss'][-1]:.5g}" in shown
 
 
-def test_bad_data_on_one_worker_is_reported_once_and_the_next_fit_works(client, logs, reference, caplog):
+def test_bad_data_on_one_worker_is_reported_once_and_the_next_fit_works(client, logs, reference, notices):
     with pytest.raises(DataError, match="label") as caught:
         fingerprint(spread(TABLE.assign(label=TABLE["label"].mask(TABLE.index == 2900)), 6))
     assert [log.ends for log in logs] == [[caught.value]]
-    assert not caplog.records
+    assert not notices
     assert fingerprint(spread(TABLE, 6)) == reference
 
 

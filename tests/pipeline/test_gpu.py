@@ -1,5 +1,6 @@
 """The accessor on Dask-cuDF, and NCCL between two ranks that share a GPU. The CPU is the reference throughout."""
 
+import gc
 import logging
 import os
 import threading
@@ -90,20 +91,20 @@ class TestDaskCuda:
         np.testing.assert_array_equal(matrix.get().toarray(), expected[names])
 
     def test_a_failed_fit_frees_the_device(self, gpu_client):
-        def pooled():
+        def held():
             import cupy
 
-            return cupy.get_default_memory_pool().used_bytes()
+            return sum(item.nbytes for item in gc.get_objects() if type(item) is cupy.ndarray)
 
         def fail(progress):
             raise KeyError("oops")
 
         df = on_device(TABLE, 2)
         df.gpuboost.fit("label", **ON_GPU)
-        before = gpu_client.run(pooled)
+        before = gpu_client.run(held)
         with pytest.raises(ClusterError, match="oops"):
             df.gpuboost.fit("label", callbacks=[fail], **ON_GPU)
-        assert all(used <= before[worker] for worker, used in gpu_client.run(pooled).items())
+        assert all(used <= before[worker] for worker, used in gpu_client.run(held).items())
 
 
 class TestTwoRanks:
@@ -152,11 +153,11 @@ class TestTwoRanks:
             pair.run(lambda dask_worker: dask_worker.wake.set())
         eventually(lambda: not any(pair.run(nccl_threads).values()), 10)
 
-    def test_a_rank_killed_in_a_sum(self, ranks, reference, caplog):
+    def test_a_rank_killed_in_a_sum(self, ranks, reference, notices):
         def die_in_next_sum():
             from gpuboost.pipeline.collectives.nccl import NcclCollective
 
             NcclCollective.allreduce = lambda self, array: die()
 
         assert same(self.fit(in_round(5, ranks[1], die_in_next_sum)), reference)
-        assert f"lost worker {ranks[1]}; going on from round 5" in caplog.text
+        assert notices == [f"gpuboost: lost worker {ranks[1]}; going on from round 5"]

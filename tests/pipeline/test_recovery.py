@@ -44,19 +44,19 @@ def training_threads(client):
 
 
 @pytest.mark.parametrize("victim", [0, 2])
-def test_a_worker_killed_in_round_five(client, reference, victim, caplog):
+def test_a_worker_killed_in_round_five(client, reference, victim, notices):
     workers = resize(client, 3)
     assert same(fit(callbacks=[in_round(5, workers[victim], die)]), reference)
-    [message] = [record.getMessage() for record in caplog.records if record.name == "gpuboost"]
+    [message] = notices
     assert f"lost worker {workers[victim]}" in message
     assert message.endswith(("from round 4", "from round 5"))
 
 
-def test_the_only_worker_is_killed_and_its_successor_goes_on(client, reference, caplog):
+def test_the_only_worker_is_killed_and_its_successor_goes_on(client, reference, notices):
     [worker] = resize(client, 1)
     slow = [in_round(number, worker, lambda: time.sleep(0.6)) for number in (1, 2, 3)]
     assert same(fit(callbacks=[*slow, in_round(5, worker, die)]), reference)
-    assert "lost worker" in caplog.text and "from round 0" not in caplog.text
+    assert len(notices) == 1 and "lost worker" in notices[0] and "from round 0" not in notices[0]
 
 
 def test_a_lost_partition_that_comes_back_with_other_rows(client, tmp_path):
@@ -90,7 +90,7 @@ def test_retries_are_bounded(client):
 
 
 @pytest.mark.parametrize(("error", "words"), [(KeyError("oops"), "KeyError: 'oops'"), (MemoryError(), "out of memory")])
-def test_a_worker_that_raises_is_named_once(client, reference, error, words, caplog):
+def test_a_worker_that_raises_is_named_once(client, reference, error, words, notices):
     workers = resize(client, 3)
 
     def fail():
@@ -98,7 +98,7 @@ def test_a_worker_that_raises_is_named_once(client, reference, error, words, cap
 
     with pytest.raises(ClusterError, match=f"worker {workers[1]} .*{words}"):
         fit(callbacks=[in_round(3, workers[1], fail)])
-    assert not caplog.records
+    assert not notices
     assert same(fit(), reference)
 
 
