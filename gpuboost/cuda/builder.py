@@ -8,12 +8,16 @@ import numpy as np
 
 from gpuboost.cuda.compiler import blocks, kernels
 from gpuboost.cuda.histograms import Histograms
+from gpuboost.cuda.limits import limits
 from gpuboost.formulas.quanta import EXPONENTS, SAMPLED_ROWS
 from gpuboost.formulas.records import ONE_HOT, SPLIT
 from gpuboost.learning.state import Batch, Loss, State
 
 WARPS, TILE = 8, 256  # as in splits.cu
 NULL = 0
+SEARCH_BLOCKS = 4
+ROUTE_THREADS, ROUTE_ROWS = 512, 16
+WIDE_LEVEL = 256  # nodes
 
 
 def segments_of(features: np.ndarray) -> np.ndarray:
@@ -32,15 +36,17 @@ class Builder:
         routed = state.trees * ((1 << min(params.max_depth or 32, 32)) - 1)  # the last level's rows are not routed
         place = np.dtype(np.uint8 if routed < 1 << 8 else np.uint16 if routed < 1 << 16 else np.uint32)
         self.places, self.list = (cupy.empty(state.trees * self.rows, dtype) for dtype in (place, np.int32))
-        self.peaks, self.cursors = cupy.zeros(2 * state.trees, np.int32), cupy.zeros(1, np.int32)
+        self.peaks, self.cursors = cupy.zeros(2 * state.trees, np.int32), cupy.zeros(2, np.int32)
         self.histograms = Histograms(state)
         self.segments = cupy.asarray(segments_of(layout.features[: settings["features"]]))
         self.parts = blocks(len(self.segments), WARPS)
         self.candidates = cupy.empty(2 * state.slots * self.parts * SPLIT.itemsize, np.uint8)
         self.finished = cupy.zeros(2 * state.slots, np.int32)
         is_restricted = settings["by_node"] < settings["features"] or settings["interaction_words"] > 0
-        self.splits = kernels("splits.cu", SCORE=state.score, SUBSETS=state.has_subsets, RESTRICTED=is_restricted)
-        self.routing = kernels("routing.cu", PLACE=place, PLAIN=not (len(layout.wide) or state.has_subsets))
+        self.splits = kernels("splits.cu", RESIDENT=SEARCH_BLOCKS, SCORE=state.score, SUBSETS=state.has_subsets, RESTRICTED=is_restricted)
+        is_large = self.rows * state.trees >= 2 * limits().processors * ROUTE_THREADS * ROUTE_ROWS
+        self.route_rows = ROUTE_ROWS if is_large else 4
+        self.routing = kernels("routing.cu", THREADS=ROUTE_THREADS, ROWS=self.route_rows, PLACE=place, PLAIN=not (len(layout.wide) or state.has_subsets))
 
     def differentiate(self, loss: Loss) -> None:
         state = self.state
@@ -87,31 +93,31 @@ class Builder:
         )
 
     def make_room(self) -> None:
-        if len(self.cursors) < self.state.capacity:
-            self.cursors = cupy.zeros(self.state.capacity, np.int32)
+        if len(self.cursors) < 2 * self.state.capacity:
+            self.cursors = cupy.zeros(2 * self.state.capacity, np.int32)
 
     def expand(self) -> None:
         state = self.state
         self.make_room()
         tables = state.scales, state.features, state.nodes, state.rules, state.level, self.cursors
-        self.splits.launch("expand", 1, min(512, 32 * blocks(self.width, 32)), state.settings, *tables)
-
-    def tree(self) -> tuple[Any, ...]:
-        state = self.state
-        return state.bins.record, self.rows, state.features, state.nodes, state.rules, state.members
+        is_wide = self.width >= WIDE_LEVEL
+        self.splits.launch("expand", 1, min(512, 32 * blocks(self.width, 32)), state.settings, *tables, not is_wide)
+        if is_wide:
+            self.splits.launch("expand_numbered", blocks(self.width, 32), 32, state.settings, *tables)
 
     def route(self, paired: bool, width: int) -> None:
-        grid, self.width = (blocks(self.rows, 8 * 512), self.state.trees), width
-        self.routing.launch(
-            "route", grid, 512, *self.tree(), self.state.level, paired, self.places, self.cursors, self.list
-        )
+        state, self.width = self.state, width
+        grid = blocks(self.rows, self.route_rows * ROUTE_THREADS), state.trees
+        level = state.features, state.rules, state.members, state.level, paired
+        self.routing.launch("route", grid, ROUTE_THREADS, state.bins.record, self.rows, *level, self.places, self.cursors, self.list)
 
     def stop(self) -> None:
         pass
 
     def settle(self, margins: Any, leaves: Any) -> None:
-        grid = blocks(self.rows, 4 * 256), self.state.trees
-        self.routing.launch("settle", grid, 256, *self.tree(), self.places, margins, leaves)
+        state, grid = self.state, (blocks(self.rows, 4 * 256), self.state.trees)
+        tree = state.features, state.nodes, state.rules, state.members
+        self.routing.launch("settle", grid, 256, state.bins.record, self.rows, *tree, self.places, margins, leaves)
 
     def add_leaves(self, margins: Any) -> None:
         self.settle(margins, NULL)

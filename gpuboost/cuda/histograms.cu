@@ -10,7 +10,7 @@ struct __align__(16) Item { i64 list; int count, job, tree, part, parts, unused;
 
 // Block 0 gives the batch's nodes their runs of the row list, from what `route` counted, and cuts the jobs into about
 // `target` items. The other blocks clear the histograms.
-KERNEL plan(Settings settings, Node* nodes, const Rule* rules, const int* level, const int* cursors, i64 start,
+KERNEL plan(Settings settings, Node* nodes, const Rule* rules, const int* level, const int2* cursors, i64 start,
             i64 count, bool paired, i64 target, i64 least_share, i64 capacity, Item* items, longlong2* out) {
   int first = level[0], jobs = (int)least(count, level[1] - start) >> paired, t = threadIdx.x;
   if (blockIdx.x) {
@@ -19,13 +19,14 @@ KERNEL plan(Settings settings, Node* nodes, const Rule* rules, const int* level,
     return;
   }
   auto rows_of = [&](int job) -> int {  // of a pair, only the listed child has a count
-    if (first == 0) return settings.subsample < 1 ? cursors[0] : settings.rows;
-    return paired ? cursors[2 * job] + cursors[2 * job + 1] : cursors[start + job];
+    if (first == 0) return settings.subsample < 1 ? cursors[0].x : settings.rows;
+    int2 one = cursors[paired ? 2 * job : start + job], other = paired ? cursors[2 * job + 1] : int2{0, 0};
+    return one.x - one.y + other.x - other.y;
   };
   i64 own = 0, total;
   for (int job = t; job < jobs; job += blockDim.x) own += rows_of(job);
   block_sum_before(own, total);
-  i64 share = most(total / (2 * jobs <= target ? target - jobs : target) + 1, least_share);
+  unsigned share = least(most((float)total / (2 * jobs <= target ? target - jobs : target) * 1.0001f + 1, least_share), 1 << 30);
   int made = 0;
   for (int base = 0; base < jobs; base += blockDim.x) {
     int job = base + t, rows = job < jobs ? rows_of(job) : 0, parts = (rows + share - 1) / share, more;

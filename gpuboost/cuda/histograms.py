@@ -12,7 +12,8 @@ from gpuboost.formulas.records import STRIP
 from gpuboost.learning.state import Batch, State
 
 COUNTER_BYTES, ITEM_BYTES = 1 << 16, 32
-THREADS, RESIDENT, IN_FLIGHT = 512, 2, 4
+PROCESSOR_THREADS, IN_FLIGHT = 1024, 4
+FEW_GROUPS = 4
 LEAST_SHARE = 1024  # rows a block; fewer would not pay for emptying its counters
 WAVES = 4  # of blocks, where one wave cannot be shared evenly among the groups
 
@@ -25,12 +26,15 @@ class Histograms:
         lanes[: len(layout.lanes), 0] = layout.features["cell"][layout.lanes]
         lanes[: len(layout.lanes), 1] = layout.features["bins"][layout.lanes] + 1
         self.lanes, self.heights = cupy.asarray(lanes), cupy.asarray(lanes[:, 1].reshape(-1, 32).max(axis=1))
-        resident = min(RESIDENT, limits().shared_bytes // COUNTER_BYTES)
+        # One block a processor empties fewer counters; two hide each other's pauses, which counts when blocks are many.
+        is_many = self.groups > FEW_GROUPS or state.slots > limits().processors
+        resident = min(1 + is_many, limits().shared_bytes // COUNTER_BYTES)
+        self.threads = PROCESSOR_THREADS // resident
         at_once = limits().processors * resident
-        self.target = max(2, at_once * (WAVES if self.groups > 4 else 1) // self.groups)
+        self.target = max(2, at_once * (WAVES if self.groups > FEW_GROUPS else 1) // self.groups)
         self.items = cupy.empty((self.target + state.slots) * ITEM_BYTES, np.uint8)
         team = min(32, 1 << (max(len(bins.entries) // max(bins.rows, 1), 1).bit_length() - 1))
-        self.kernels = kernels("histograms.cu", THREADS=THREADS, RESIDENT=resident, IN_FLIGHT=IN_FLIGHT, TEAM=team)
+        self.kernels = kernels("histograms.cu", THREADS=self.threads, RESIDENT=resident, IN_FLIGHT=IN_FLIGHT, TEAM=team)
 
     def build(self, batch: Batch, cursors: Any, rows: Any) -> Any:
         state, bins, launch, out = self.state, self.state.bins, self.kernels.launch, self.state.histograms(batch)
@@ -41,7 +45,7 @@ class Histograms:
         work = self.items, rows, state.gradients, state.scales, out
         for page, first, last in self.pages:
             shape = page, bins.stride, first, last, self.strips, self.lanes, self.heights
-            launch("sum_bytes", items * self.groups, THREADS, state.settings, *shape, *work, shared=COUNTER_BYTES)
+            launch("sum_bytes", items * self.groups, self.threads, state.settings, *shape, *work, shared=COUNTER_BYTES)
         if len(bins.entries):
-            launch("sum_entries", items, THREADS, state.settings, bins.record, *work, shared=COUNTER_BYTES)
+            launch("sum_entries", items, self.threads, state.settings, bins.record, *work, shared=COUNTER_BYTES)
         return out

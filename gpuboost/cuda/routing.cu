@@ -1,12 +1,10 @@
 // Rows never move. places[trees, rows] has each row's node, or all ones for a row that was not drawn.
-// Macros: PLACE (a type), PLAIN (every feature is a byte, and none has subsets).
-#define THREADS 512
-#define ROWS 8
+// Macros: THREADS and ROWS (of `route`), PLACE (a type), PLAIN (every feature is a byte, and none has subsets).
 #define SHARED_CURSORS 4096
 #define NOWHERE ((PLACE)-1)
 
 INLINE int bin_at(const Bins& bins, const Feature* features, const Rule& rule, int row) {
-  if (PLAIN) return __ldg((const u8*)bins.bytes + row * bins.row_step + rule.column * bins.lane_step);
+  if (PLAIN) return __ldg((const u8*)bins.bytes + (u64)(unsigned)row * (unsigned)bins.row_step + (u64)(unsigned)rule.column * (unsigned)bins.lane_step);
   return routing::bin_of(bins, features, rule, row);
 }
 
@@ -15,50 +13,48 @@ INLINE int side_at(const Rule& rule, const int* members, int node, int bin) {
 }
 
 // Moves rows down to the current level, and lists those that its histograms need, in any order: the lighter child's if
-// `paired`, else both. cursors[child] counts them. The grid is rows by trees; a thread takes ROWS rows, a block apart.
-KERNEL __launch_bounds__(THREADS, 2)
-route(Bins bins, i64 rows, const Feature* __restrict__ features, const Node* __restrict__ nodes, const Rule* __restrict__ rules,
-      const int* __restrict__ members, const int* __restrict__ level, bool paired, PLACE* __restrict__ places,
-      int* __restrict__ cursors, int* __restrict__ list) {
+// `paired`, else both. A child's cursor is (next place, first place) in the list; a negative one runs backwards from ~place.
+// The grid is rows by trees; a thread takes ROWS rows, a block apart. ROWS * THREADS is at most 2^16.
+KERNEL __launch_bounds__(THREADS, 1024 / THREADS)
+route(Bins bins, i64 rows, const Feature* __restrict__ features, const Rule* __restrict__ rules, const int* __restrict__ members,
+      const int* __restrict__ level, bool paired, PLACE* __restrict__ places, int2* __restrict__ cursors, int* __restrict__ list) {
   __shared__ int counts[SHARED_CURSORS];
-  int first = level[0], width = level[1], t = threadIdx.x, row = blockIdx.x * (ROWS * THREADS) + t;
+  int t = threadIdx.x, row = blockIdx.x * (ROWS * THREADS) + t, remaining = rows - row, node[ROWS], held[ROWS];
+  places += blockIdx.y * rows + row, list += blockIdx.y * rows;
+#pragma unroll
+  for (int j = 0; j < ROWS; j++) node[j] = j * THREADS < remaining ? places[j * THREADS] : NOWHERE;
+  int first = level[0], width = level[1], shared_width = min(width, SHARED_CURSORS);
   if (width == 0) return;
-  bool is_shared = width <= SHARED_CURSORS;
-  places += blockIdx.y * rows, list += blockIdx.y * rows;
-  int node[ROWS], bin[ROWS], rank[ROWS];
-  Rule rule[ROWS];
+  for (int i = t; i < shared_width; i += THREADS) counts[i] = 0;
 #pragma unroll
-  for (int j = 0; j < ROWS; j++) node[j] = row + j * THREADS < rows ? places[row + j * THREADS] : NOWHERE;
-  for (int i = t; is_shared && i < width; i += THREADS) counts[i] = 0;
+  for (int j = 0; j < ROWS; j++) {
+    Rule rule = (PLACE)node[j] == NOWHERE ? Rule{} : rules[node[j]];
+    held[j] = rule.children ? bin_at(bins, features, rule, row + j * THREADS) : -1;
+  }
+  __syncthreads();
 #pragma unroll
-  for (int j = 0; j < ROWS; j++) rule[j] = (PLACE)node[j] == NOWHERE ? Rule{} : rules[node[j]];
-#pragma unroll
-  for (int j = 0; j < ROWS; j++) bin[j] = rule[j].children ? bin_at(bins, features, rule[j], row + j * THREADS) : 0;
+  for (int j = 0; j < ROWS; j++) {  // `held` goes from the row's bin to its child and its rank there
+    if (held[j] < 0) continue;
+    Rule rule = rules[node[j]];
+    int side = side_at(rule, members, node[j], held[j]), child = (rule.children >> 1) + side - first;
+    places[j * THREADS] = first + child, held[j] = -1;
+    if (paired && side != (rule.children & 1)) continue;
+    if (child < SHARED_CURSORS) {
+      held[j] = child << 16 | atomicAdd(counts + child, 1);
+    } else {
+      int at = atomicAdd(&cursors[child].x, 1);
+      list[at ^ at >> 31] = row + j * THREADS;
+    }
+  }
+  __syncthreads();
+  for (int i = t; i < shared_width; i += THREADS)
+    if (counts[i]) counts[i] = atomicAdd(&cursors[i].x, counts[i]);
   __syncthreads();
 #pragma unroll
   for (int j = 0; j < ROWS; j++) {
-    rank[j] = -1;
-    if (rule[j].children == 0) continue;
-    int side = side_at(rule[j], members, node[j], bin[j]);
-    node[j] = (rule[j].children >> 1) + side - first;
-    places[row + j * THREADS] = first + node[j];
-    if (!paired || side == (rule[j].children & 1)) rank[j] = is_shared ? atomicAdd(counts + node[j], 1) : atomicAdd(cursors + node[j], 1);
-  }
-  auto list_start = [&](int child) {  // a right child's rows fill its parent's run from the back
-    const Node& parent = nodes[nodes[first + child].parent];
-    return child & 1 ? -parent.end : parent.begin;
-  };
-  if (is_shared) {
-    __syncthreads();
-    for (int i = t; i < width; i += THREADS)
-      if (counts[i]) counts[i] = atomicAdd(cursors + i, counts[i]) + list_start(i);
-    __syncthreads();
-  }
-#pragma unroll
-  for (int j = 0; j < ROWS; j++) {
-    if (rank[j] < 0) continue;
-    int at = rank[j] + (is_shared ? counts[node[j]] : list_start(node[j]));
-    list[node[j] & 1 ? ~at : at] = row + j * THREADS;
+    if (held[j] < 0) continue;
+    int at = counts[held[j] >> 16] + (held[j] & 0xffff);
+    list[at ^ at >> 31] = row + j * THREADS;
   }
 }
 

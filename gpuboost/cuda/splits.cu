@@ -1,4 +1,4 @@
-// Macros: SCORE (a formula), SUBSETS (whether any feature has subset splits), RESTRICTED (by sampling or interactions).
+// Macros: RESIDENT (blocks a processor), SCORE (a formula), SUBSETS (whether any feature has subset splits), RESTRICTED (by sampling or interactions).
 // Sums are int64 and under 2^62, by the choice of scales.
 #define WARPS 8
 #define TILE 256
@@ -6,6 +6,8 @@
 
 INLINE longlong2 operator+(longlong2 a, longlong2 b) { return {a.x + b.x, a.y + b.y}; }
 INLINE longlong2 operator-(longlong2 a, longlong2 b) { return {a.x - b.x, a.y - b.y}; }
+
+INLINE double inverse(double power_of_two) { return from_bits((2046LL << 52) - bits_of(power_of_two)); }
 
 INLINE longlong2 sum_cells(const longlong2* cells, int count) {
   longlong2 sum = {0, 0};
@@ -19,6 +21,7 @@ template <class Visit> INLINE void scan(const longlong2* tile, int count, longlo
   longlong2 own = {0, 0};
   for (int i = begin; i < end; i++) own = own + tile[PADDED(i)];
   longlong2 through = {warp_running_sum(own.x), warp_running_sum(own.y)}, sum = carry + through - own;
+#pragma unroll 1
   for (int i = begin; i < end; i++) {
     longlong2 cell = tile[PADDED(i)];
     sum = sum + cell;
@@ -57,16 +60,17 @@ INLINE Split block_best(Split own) {
   unsigned holders = __ballot_sync(ALL_LANES, own.feature == best.feature && own.choice == best.choice);
   if ((threadIdx.x & 31) == __ffs(holders) - 1) winners[threadIdx.x >> 5] = own;
   __syncthreads();
-  int at = 0;
+  Split top = winners[0];
+#pragma unroll 1
   for (int warp = 1; threadIdx.x == 0 && warp < WARPS; warp++)
-    if (gain::is_better(winners[warp].score, winners[warp].feature, winners[warp].choice, winners[at])) at = warp;
-  return winners[at];
+    if (gain::is_better(winners[warp].score, winners[warp].feature, winners[warp].choice, top)) top = winners[warp];
+  return top;
 }
 
 // pool is [slots, cells]. A segment is (feature, first bin): a whole feature, or TILE cells of a one-hot one.
 // The grid is nodes by `parts`, parts fastest, and a warp takes one segment. A heavier sibling's warp subtracts first, and
 // if `keep`, leaves the result in the parent's slot. The node's last block to finish picks among `candidates`.
-KERNEL __launch_bounds__(32 * WARPS)
+KERNEL __launch_bounds__(32 * WARPS, RESIDENT)
 search(Settings settings, const Feature* __restrict__ features, const int2* __restrict__ segments, i64 segment_count, i64 parts,
        const i64* groups, Node* nodes, const Rule* rules, const int* level, const i64* round, i64 depth, i64 start, i64 base,
        bool paired, bool keep, const double* scales, const double* noise, longlong2* pool, Split* candidates, int* finished, int* members) {
@@ -75,6 +79,8 @@ search(Settings settings, const Feature* __restrict__ features, const int2* __re
   __shared__ int all_codes[WARPS][SUBSETS ? records::MAX_MEMBERS : 1];
   __shared__ bool is_last;
   int place = blockIdx.x / (int)parts, part = blockIdx.x % (int)parts, warp = threadIdx.x >> 5, lane = threadIdx.x & 31;
+  int2 segment = segments[min(part * WARPS + warp, (int)segment_count - 1)];
+  const Feature feature = features[segment.x];
   if (start + place >= level[1]) return;
   int index = level[0] + start + place, light_slot = base + (place >> paired);
   Node& node = nodes[index];
@@ -84,26 +90,24 @@ search(Settings settings, const Feature* __restrict__ features, const int2* __re
   longlong2 *histogram = pool + slot * settings.cells, *tile = tiles[warp], total = {node.g, node.h};
   if (parent < 0) total = sum_cells(histogram + features[settings.anchor].cell, features[settings.anchor].bins + 1);
   const double* own_scales = scales + 2 * tree;
-  double g_unit = 1.0 / own_scales[0], h_unit = 1.0 / own_scales[1];
+  double g_unit = inverse(own_scales[0]), h_unit = inverse(own_scales[1]);
   i64 least_h = gain::least_hessian(settings, own_scales[1]);
   const Split none = {gain::NO_SCORE, 0, 0, -1, 0};
   Split best = none;
 
   if (part * WARPS + warp < segment_count && total.y >= 2 * least_h) {
-    int2 segment = segments[part * WARPS + warp];
-    const Feature feature = features[segment.x];
     int bins = feature.bins, count = feature.kind == records::ONE_HOT ? min(TILE, bins + 1 - segment.y) : bins + 1;
     longlong2* cells = histogram + feature.cell + segment.y;
     const longlong2* light = pool + light_slot * settings.cells + feature.cell + segment.y;
     bool is_kept = is_heavy && (keep || count > TILE || feature.lane < 0 || SUBSETS);
-    for (int first = (count - 1) / TILE * TILE; first >= 0; first -= TILE) {  // backwards, to end with the first tile
-      longlong2 own[TILE / 32];
+    for (int first = lane; first < count; first += 128) {
+      longlong2 own[4];
 #pragma unroll
-      for (int j = 0, i = first + lane; j < TILE / 32; j++, i += 32)
+      for (int j = 0, i = first; j < 4; j++, i += 32)
         if (i < count) own[j] = is_heavy ? cells[i] - light[i] : cells[i];
 #pragma unroll
-      for (int j = 0, i = first + lane; j < TILE / 32; j++, i += 32) {
-        if (i < count) tile[PADDED(i - first)] = own[j];
+      for (int j = 0, i = first; j < 4; j++, i += 32) {
+        if (i < min(count, TILE)) tile[PADDED(i)] = own[j];
         if (i < count && is_kept) cells[i] = own[j];
       }
     }
@@ -177,20 +181,37 @@ search(Settings settings, const Feature* __restrict__ features, const int2* __re
   if (!SUBSETS || warp) return;
   __syncwarp();
   if (node.feature < 0 || node.size == 0) return;
-  const Feature feature = features[node.feature];
-  rank_members(settings, own_scales, total, histogram + feature.cell, feature.bins, node.bin, all_keys[0], all_codes[0]);
+  const Feature& chosen = features[node.feature];
+  rank_members(settings, own_scales, total, histogram + chosen.cell, chosen.bins, node.bin, all_keys[0], all_codes[0]);
   if (lane == 0) subsets::sort_members(all_codes[0], node.size, members, (i64)index * records::MAX_MEMBERS);
 }
 
-// One block, with a thread a node of the level. Children are numbered in their parents' order, and their cursors cleared.
+// A left child's rows are listed from the front of its parent's run, and a right child's from the back.
+INLINE void give_children(const Settings& settings, const double* scales, const Feature* features, Node* nodes, Rule* rules,
+                          int2* cursors, int index, int left, int first_child) {
+  cursors[left - first_child] = {nodes[index].begin, nodes[index].begin};
+  cursors[left - first_child + 1] = {-nodes[index].end, -nodes[index].end};
+  nodes::expand(settings, scales, features, nodes, rules, index, left);
+}
+
+// One block, with a thread a node of the level. Children are numbered in their parents' order, and made the current level.
+// One block is slow to fill in a wide level, so unless `whole`, that is left to `expand_numbered`.
 KERNEL __launch_bounds__(512) expand(Settings settings, const double* __restrict__ scales, const Feature* __restrict__ features,
-                                     Node* __restrict__ nodes, Rule* __restrict__ rules, int* level, int* cursors) {
+                                     Node* __restrict__ nodes, Rule* __restrict__ rules, int* level, int2* __restrict__ cursors, bool whole) {
   int first = level[0], end = first + level[1], next = end;
   for (int base = first; base < end; base += blockDim.x) {
     int index = base + threadIdx.x, is_split = index < end && nodes[index].feature >= 0, splits;
     int left = next + 2 * block_sum_before(is_split, splits);
     next += 2 * splits;
-    if (is_split) nodes::expand(settings, scales, features, nodes, rules, index, left), cursors[left - end] = cursors[left + 1 - end] = 0;
+    if (is_split && whole) give_children(settings, scales, features, nodes, rules, cursors, index, left, end);
+    else if (is_split) nodes[index].left = left;
   }
   if (threadIdx.x == 0 && end > first) nodes[next].tree = records::END, level[0] = end, level[1] = next - end, level[2] = first;
+}
+
+// A thread a node of the level before.
+KERNEL expand_numbered(Settings settings, const double* __restrict__ scales, const Feature* __restrict__ features,
+                       Node* __restrict__ nodes, Rule* __restrict__ rules, const int* level, int2* __restrict__ cursors) {
+  int index = level[2] + blockIdx.x * blockDim.x + threadIdx.x;
+  if (index < level[0] && nodes[index].left) give_children(settings, scales, features, nodes, rules, cursors, index, nodes[index].left, level[0]);
 }

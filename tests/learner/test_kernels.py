@@ -27,10 +27,10 @@ VARIANTS = {
         dict(VALUE=f8, WORD=u8, COLUMN_BITS=28, ENTRY=f8, STAGED=False, ROWS=256, SLICES=1, **ON),
     ],
     "ranking.cu": [{}],
-    "routing.cu": [dict(PLACE=u1, PLAIN=True), dict(PLACE=u4, PLAIN=False)],
+    "routing.cu": [dict(THREADS=512, ROWS=16, PLACE=u1, PLAIN=True), dict(THREADS=512, ROWS=4, PLACE=u4, PLAIN=False)],
     "splits.cu": [
-        dict(SCORE=gain.plain_score, SUBSETS=False, RESTRICTED=False),
-        dict(SCORE=gain.bounded_score, SUBSETS=True, RESTRICTED=True),
+        dict(RESIDENT=4, SCORE=gain.plain_score, SUBSETS=False, RESTRICTED=False),
+        dict(RESIDENT=4, SCORE=gain.bounded_score, SUBSETS=True, RESTRICTED=True),
     ],
 }
 FILES = sorted(file.name for file in resources.files("gpuboost.cuda").iterdir() if file.name.endswith(".cu"))
