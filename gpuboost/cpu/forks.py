@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpuboost.formulas.intrinsics import Array
-from gpuboost.formulas.shap import LEFT, RIGHT, Forks
+from gpuboost.formulas.records import Forks
+from gpuboost.formulas.shap import LEFT, RIGHT
 
 
 def count_splits(first: int, end: int, feature: Array, children: Array, sizes: Array) -> None:

@@ -114,10 +114,21 @@ class Ranges:
     is_whole: np.ndarray  # every distinct value has its own bin
     singles: np.ndarray  # values seen once, which tell how many more the sample missed
 
-    def edges(self) -> Ragged:
+    def gaps(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """How many edges each column has, and the values just below and just above each."""
         counts = np.maximum(self.lows.counts - 1, 0)
         before = self.highs.places(np.arange(len(counts)), counts)
-        low, high = self.highs.values[before], self.lows.values[before + 1]
+        return counts, self.highs.values[before], self.lows.values[before + 1]
+
+    def too_fine(self, columns: np.ndarray) -> list[list[float]]:
+        """[column, edge] for the edges between two whole bins that are one value in float32."""
+        counts, low, high = self.gaps()
+        with np.errstate(over="ignore"):
+            merged = np.repeat(self.is_whole, counts) & (low.astype(np.float32) == high.astype(np.float32))
+        return np.c_[np.repeat(columns, counts)[merged], between(low[merged], high[merged], 0.5)].tolist()
+
+    def edges(self) -> Ragged:
+        counts, low, high = self.gaps()
         return Ragged.of_counts(between(low, high, np.repeat(np.where(self.is_whole, 0.5, OFF_GRID), counts)), counts)
 
     def worth_checking(self, max_bin: int, rows_a_sample: float) -> np.ndarray:

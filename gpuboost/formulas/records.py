@@ -41,6 +41,25 @@ RULE = record(column="i4", low="i4", span="i4", children="i4")
 # A candidate. `choice` is 2 * bin + missing_left, or 2 * members + direction for a subset.
 SPLIT = record(score="f8", left_g="i8", left_h="i8", feature="i4", choice="i4")
 
+# A split, as SHAP walks it. Values in (low, high] go right, unless there are several `members`. A root has depth 1
+# and is its own parent; `side` is the parent's course to get here. The last fork above on the same player is at
+# `earlier_depth` (0 for none), and `share` of the cover follows the path at all such forks. A child that is not a leaf
+# has a leaf value of 0. `finishes` counts the forks whose subtrees end here. `column` and `cell` place the fork's
+# values and credits.
+FORK = record(
+    **dict.fromkeys(["low", "high", "share", "left_share", "right_share", "left_leaf", "right_leaf"], "f8"),
+    **dict.fromkeys(["first_member", "members", "missing_left", "player", "column", "cell"], "i4"),
+    **dict.fromkeys(["parent", "side", "depth", "earlier_depth", "earlier_side", "finishes"], "i4"),
+)
+
+# One node's way through one tile of a sorted column: its sums so far, those of its missing values and its last value;
+# then the best split yet, whose threshold is NaN while there is none.
+TRAIL = record(
+    **dict.fromkeys(["g", "h", "missing_g", "missing_h"], "i8"),
+    **dict.fromkeys(["last", "score", "threshold"], "f8"),
+    **dict.fromkeys(["missing_left", "left_g", "left_h"], "i8"),
+)
+
 SETTINGS = record(
     **dict.fromkeys(["reg_lambda", "reg_alpha", "gamma", "min_child_weight", "max_delta_step", "learning_rate"], "f8"),
     **dict.fromkeys(["subsample", "cat_smooth", "cat_penalty"], "f8"),
@@ -55,6 +74,8 @@ RECORDS = {
     "Node": NODE,
     "Rule": RULE,
     "Split": SPLIT,
+    "Trail": TRAIL,
+    "Fork": FORK,
     "Settings": SETTINGS,
 }
 
@@ -69,6 +90,10 @@ Nodes: TypeAlias = Any
 Rule: TypeAlias = Any
 Rules: TypeAlias = Any
 Split: TypeAlias = Any
+Trail: TypeAlias = Any
+Trails: TypeAlias = Any
+Fork: TypeAlias = Any
+Forks: TypeAlias = Any
 Settings: TypeAlias = Any
 
 

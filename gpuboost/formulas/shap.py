@@ -9,13 +9,11 @@ on the way up it sums the leaves by their chances, and credits each split's play
 its course (LEFT, RIGHT, or ASTRAY if it left the path at an earlier split on that player), so the factors are tabled.
 """
 
-from typing import Any, TypeAlias
-
 import numpy as np
 
 from gpuboost.formulas.binning import count_below
 from gpuboost.formulas.intrinsics import Array, atomic_add
-from gpuboost.formulas.records import record
+from gpuboost.formulas.records import Fork, Forks
 
 LEFT, RIGHT, ASTRAY = 0, 1, 2
 POINTS = 3
@@ -25,19 +23,6 @@ LANES = 64  # rows whose stacks are interleaved
 REACH, CREDIT, LEAF_SUM, LEAF_CREDIT, TABLE = 0, 9, 18, 27, 36
 # A frame of the stack is [part, lane].
 CHANCE, SUM, COURSE, FRAME = 0, POINTS * LANES, 2 * POINTS * LANES, (2 * POINTS + 1) * LANES
-
-# A split, in depth-first order. Values in (low, high] go right, unless there are several `members`. A root has depth 1
-# and is its own parent; `side` is the parent's course to get here. The last fork above on the same player is at
-# `earlier_depth` (0 for none), and `share` of the cover follows the path at all such forks. A child that is not a leaf
-# has a leaf value of 0. `finishes` counts the forks whose subtrees end here. `column` and `cell` place the fork's
-# values and credits.
-FORK = record(
-    **dict.fromkeys(["low", "high", "share", "left_share", "right_share", "left_leaf", "right_leaf"], "f8"),
-    **dict.fromkeys(["first_member", "members", "missing_left", "player", "column", "cell"], "i4"),
-    **dict.fromkeys(["parent", "side", "depth", "earlier_depth", "earlier_side", "finishes"], "i4"),
-)
-Fork: TypeAlias = Any
-Forks: TypeAlias = Any
 
 
 def share_of(fork: Fork, side: int) -> float:

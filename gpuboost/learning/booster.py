@@ -2,13 +2,15 @@
 
 import dataclasses
 import hashlib
+import weakref
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from gpuboost.collective import Collective
-from gpuboost.data.binned import Binned
+from gpuboost.data.binned import Binned, Layout
 from gpuboost.data.edges import spaced_rows
 from gpuboost.device import Device, to_host
 from gpuboost.errors import ParameterError
@@ -22,7 +24,7 @@ from gpuboost.learning.growth import Grower, wanted_slots
 from gpuboost.learning.leaf_limit import kept_ancestors
 from gpuboost.learning.log import Log
 from gpuboost.learning.metrics import Scorer, Targets
-from gpuboost.learning.state import State
+from gpuboost.learning.state import Builder, State
 from gpuboost.model import Model
 from gpuboost.model.forest import Forest
 from gpuboost.params import EXECUTION, Params, listed
@@ -54,7 +56,7 @@ class Booster:
         if any(map(callable, metrics)):
             self.targets[1].numbers = to_host(dataset.row_numbers(device, problem.valid))
         intercept = objectives.intercept(device, collective, problem, params, self.targets[0])
-        self.layout = dataset.find_layout(device, collective, problem, params)
+        self.layout = self.find_layout()
         self.start = Model(
             problem.encoding,
             problem.objective,
@@ -65,7 +67,23 @@ class Booster:
             params=params.to_dict(),
             roles=problem.roles,
             n_rows=problem.train.total,
+            is_sparse=problem.is_sparse,
+            too_fine=problem.too_fine + (init.too_fine if init else []),
         )
+
+    def find_layout(self) -> Layout:
+        return dataset.find_layout(self.device, self.collective, self.problem, self.params)
+
+    def share_memory(self, slots: int) -> memory.Plan:
+        rows = self.problem.train.rows, self.problem.valid.rows
+        return memory.plan(self.device, self.params, self.budget, self.layout, *rows, self.trees, slots)
+
+    def layout_digest(self) -> bytes:
+        """Of whatever shapes the trees besides the binned rows."""
+        return self.layout.edges.values.tobytes()
+
+    def builder(self, state: State) -> Builder:
+        return self.device.builder(state)
 
     def bin_rows(self, resume: Model | None, resumable: bool) -> Model:
         """Returns the model to go on from: `resume` if it is of these rows and parameters, else the start."""
@@ -74,10 +92,7 @@ class Booster:
         sides, margins, digests = (problem.train, problem.valid), [], []
 
         def work() -> tuple[int, list[int]]:
-            slots = wanted_slots(self.params, self.trees, problem.train.total)
-            self.plan = memory.plan(
-                device, self.params, self.budget, self.layout, *(s.rows for s in sides), self.trees, slots
-            )  # type: ignore[call-arg]
+            self.plan = self.share_memory(wanted_slots(self.params, self.trees, problem.train.total))
             self.bins = [
                 Binned(device, self.layout, sides[0].rows, self.plan.resident, self.plan.page_rows),
                 Binned(device, self.layout, sides[1].rows),
@@ -94,9 +109,7 @@ class Booster:
         self.plan.slots = min(slots for slots, _ in found)
         if resumable or resume is not None:
             sums = [sum(digests[side] for _, digests in found) % (1 << 64) for side in (0, 1)]
-            start.data_digest = hashlib.sha256(repr(sums).encode() + self.layout.edges.values.tobytes()).hexdigest()[
-                :32
-            ]
+            start.data_digest = hashlib.sha256(repr(sums).encode() + self.layout_digest()).hexdigest()[:32]
         chosen = len(models) - 1 if models[-1].data_digest == start.data_digest else 0
         self.margins = [own[chosen] for own in margins]
         self.get_ready(models[chosen])
@@ -111,7 +124,7 @@ class Booster:
         state.sampled = device.xp.asarray(problem.train.places(spaced_rows(problem.train.total, SAMPLED_ROWS)))
         if params.subsample < 1:
             state.numbers = dataset.row_numbers(device, problem.train)
-        self.grower = Grower(state, device.builder(state), collective)
+        self.grower = Grower(state, self.builder(state), collective)
         self.log = Log(device, self.layout, model.forest)
         given = device, collective, problem, params, self.targets[0]
         self.loss, self.prepare = objectives.gradient_source(*given, self.margins[0])
@@ -119,14 +132,18 @@ class Booster:
             objectives.selector(*given) if self.spec.quantile_leaves and not callable(params.objective) else None
         )
         is_fixed = self.grower.is_blind and collective.size == 1 and self.selector is None
-        self.add_trees: Callable[[], None] = self.grower.builder.repeated(self.grow) if is_fixed else self.grow
+        grow = partial(Booster.grow, weakref.proxy(self))  # a cycle would hold device memory until the next collection
+        self.add_trees: Callable[[], None] = self.grower.builder.repeated(grow) if is_fixed else grow
 
     def grow(self) -> None:
-        state, builder, valid = self.state, self.grower.builder, self.bins[1]
         self.grower.grow(self.loss)
         if self.selector is not None:
             self.select_leaves()
-        builder.add_leaves(self.margins[0].ravel())
+        self.grower.builder.add_leaves(self.margins[0].ravel())
+        self.route_validation()
+
+    def route_validation(self) -> None:
+        state, valid = self.state, self.bins[1]
         tree = state.features, state.rules, state.members, state.nodes
         self.device.for_each(
             routing.add_leaves, valid.rows, valid.rows, self.trees, valid.record, *tree, self.margins[1].ravel()
@@ -147,16 +164,19 @@ class Booster:
         self.prepare()
         self.add_trees()
         self.collective.wait()
-        metrics = {}
-        if self.problem.valid.total:
-            is_shared = self.collective.size > 1
-            summaries = together(
-                self.collective, lambda: self.scorer.summarise(self.margins[1], self.targets[1], portable=is_shared)
-            )
-            metrics = self.scorer.report(summaries)
-        size = self.grower.size
-        self.log.add(self.grower.used_nodes(size + 1), self.state.members[: size * MAX_MEMBERS])
+        metrics = self.validate() if self.problem.valid.total else {}
+        self.log.add(*self.round_tables())
         return metrics
+
+    def validate(self) -> dict[str, float]:
+        is_shared = self.collective.size > 1
+        summaries = together(
+            self.collective, lambda: self.scorer.summarise(self.margins[1], self.targets[1], portable=is_shared)
+        )
+        return self.scorer.report(summaries)
+
+    def round_tables(self) -> tuple[Any, Any]:
+        return self.grower.used_nodes(self.grower.size + 1), self.state.members[: self.grower.size * MAX_MEMBERS]
 
 
 def is_same_fit(start: Model, other: Model) -> bool:

@@ -1,6 +1,6 @@
 """From each worker's raw batches to binned rows under one shared encoding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +10,7 @@ from gpuboost.data import edges as quantiles
 from gpuboost.data.binned import Binned, Layout, lay_out
 from gpuboost.data.edges import Ragged
 from gpuboost.data.encoding import Encoding
+from gpuboost.data.matrices import Matrix
 from gpuboost.data.survey import agree, survey
 from gpuboost.device import Device, device_of, move, to_host
 from gpuboost.errors import DataError, ParameterError
@@ -41,6 +42,7 @@ class Problem:
     caller: str  # the device that the user's rows are on
     train: Batches
     valid: Batches
+    too_fine: list[list[float]] = field(default_factory=list)  # found with the edges
 
 
 def look(device: Device, collective: Collective, train: Loaders, valid: Loaders, params: Params, room: int) -> Problem:
@@ -94,11 +96,14 @@ def look(device: Device, collective: Collective, train: Loaders, valid: Loaders,
     )
 
 
+def numeric_columns(encoding: Encoding) -> np.ndarray:
+    categories = [index for index in encoding.special if encoding.columns[index].kind == "category"]
+    return np.delete(np.arange(len(encoding.columns)), categories)
+
+
 def find_layout(device: Device, collective: Collective, problem: Problem, params: Params) -> Layout:
     encoding, batches, max_bin = problem.encoding, problem.train, params.max_bin
-    is_numeric = np.ones(len(encoding.columns), bool)
-    is_numeric[[index for index in encoding.special if encoding.columns[index].kind == "category"]] = False
-    numeric, counts = np.flatnonzero(is_numeric), np.zeros(len(is_numeric), np.int64)
+    numeric, counts = numeric_columns(encoding), np.zeros(len(encoding.columns), np.int64)
     if not len(numeric):
         return lay_out(encoding, Ragged.of_counts(np.empty(0), counts), params, None)
     numbers = quantiles.spaced_rows(batches.total, quantiles.sample_size(max_bin))
@@ -134,7 +139,7 @@ def find_layout(device: Device, collective: Collective, problem: Problem, params
 
         if pairs := [pair for found in together(collective, check) for pair in found]:
             ranges = ranges.replaced(doubtful, quantiles.with_unseen(device, known, pairs, max_bin))
-    edges = ranges.edges()
+    edges, problem.too_fine = ranges.edges(), ranges.too_fine(numeric)
     counts[numeric] = edges.counts
     return lay_out(encoding, Ragged.of_counts(edges.values, counts), params, is_common)
 
@@ -182,17 +187,21 @@ def start_margins(device: Device, batches: Batches, intercept: np.ndarray) -> An
     return margins
 
 
+def add_forest(device: Device, forest: "Forest", first: int, matrix: Matrix, margins: Any) -> None:
+    """The matrix holds the rows from `first` on."""
+    run = device.xp.ascontiguousarray(margins[:, first : first + matrix.rows])
+    device.add_trees(forest, matrix, run)
+    margins[:, first : first + matrix.rows] = run
+
+
 def bin_rows(
     binned: Binned, batches: Batches, encoding: Encoding, scored: list[tuple["Forest", Any]], hashes: Any
 ) -> None:
     """The last visit to the raw rows. Each forest of `scored` is added to its margins on the way."""
-    device = binned.device
     for first, matrix in batches.matrices(encoding):
         binned.fill(first, matrix, hashes)
         for forest, margins in scored:
-            run = device.xp.ascontiguousarray(margins[:, first : first + matrix.rows])
-            device.add_trees(forest, matrix, run)
-            margins[:, first : first + matrix.rows] = run
+            add_forest(binned.device, forest, first, matrix, margins)
     binned.close()
     batches.release()
 

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from gpuboost.model.model import Model
 
 FORMAT, VERSION = "gpuboost", 1
-FACTS = ("params", "roles", "n_rows", "data_digest")
+FACTS = ("params", "roles", "n_rows", "data_digest", "is_sparse", "too_fine")
 CLASS_TYPES = {"boolean": bool, "integer": np.int64, "float": np.float64, "text": object}
 MAX_BYTES = 1 << 34  # unpacked
 

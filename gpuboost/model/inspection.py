@@ -28,12 +28,17 @@ def importance(forest: Forest, width: int, kind: str) -> np.ndarray:
     return np.bincount(forest.feature[splits], amounts[kind][splits], width).astype(np.float64)
 
 
+def node_numbers(forest: Forest) -> np.ndarray:
+    """Each node's place in its tree."""
+    return np.arange(len(forest.feature)) - np.repeat(forest.starts[:-1], np.diff(forest.starts))
+
+
 def leaves(device: Device, forest: Forest, matrix: Matrix) -> Any:
     """[rows, trees]: the prediction of a forest with an output a tree, whose leaves hold their own numbers."""
     result = device.xp.empty((len(forest), matrix.rows), np.int32)
     if len(forest):
-        numbers = np.arange(len(forest.feature)) - np.repeat(forest.starts[:-1], np.diff(forest.starts))
-        numbered, step = replace(forest, outputs=len(forest), value=numbers), max(CHUNK_CELLS // len(forest), 1)
+        numbered = replace(forest, outputs=len(forest), value=node_numbers(forest))
+        step = max(CHUNK_CELLS // len(forest), 1)
         for first in range(0, matrix.rows, step):
             chunk = matrix.on(device.name, slice(first, first + step))
             found = device.xp.zeros((len(forest), chunk.rows))

@@ -15,7 +15,6 @@ from gpuboost.data.edges import Ragged
 from gpuboost.data.encoding import Encoding
 from gpuboost.data.matrices import Matrix, Sparse, slices
 from gpuboost.data.rows import Rows
-from gpuboost.data.tables import level_text
 from gpuboost.device import Device, array_module, device_of, move, open_device, to_host
 from gpuboost.errors import ParameterError
 from gpuboost.files import atomic
@@ -23,8 +22,9 @@ from gpuboost.formulas.losses import OBJECTIVES
 from gpuboost.learning import labels
 from gpuboost.learning.metrics import NAMES, Scorer, Targets, predictions
 from gpuboost.learning.queries import Queries, read_groups
-from gpuboost.model import file, inspection, shap
+from gpuboost.model import export, file, inspection, shap
 from gpuboost.model.forest import DECIDING, Forest
+from gpuboost.model.names import class_text, distinct
 from gpuboost.params import listed
 
 USUAL_METRICS = {
@@ -50,6 +50,8 @@ class Model:
     n_rows: int
     history: dict[str, list[float]] = field(default_factory=dict)  # each validation metric, round by round
     data_digest: str | None = None
+    is_sparse: bool = False  # as the training rows were
+    too_fine: list[list[float]] = field(default_factory=list)  # [column, edge] between values that float32 merges
 
     @property
     def columns(self) -> list[Column]:
@@ -213,16 +215,19 @@ class Model:
         usual = dict.fromkeys([self.default_metric, *USUAL_METRICS[self.task], *trained])
         return Scorer(device, self.objective, self.params, listed(metrics) or list(usual))
 
-    def summarise(self, rows: Rows, metrics: Any = None, n_jobs: int | None = None) -> "Summary":
-        """What `report` needs to know of these rows."""
-        device, margins = self.margins(rows.X, rows.base_margin, n_jobs)
-        count, name = margins.shape[1], labels.role_name(rows.y, "y")
+    def targets(self, device: Device, rows: Rows, count: int) -> Targets:
+        name = labels.role_name(rows.y, "y")
         y = labels.encode_labels(labels.read_labels(rows.y, count), name, self.objective, self.classes)
         weights = labels.read_weights(rows, count)
         y, weights = (None if x is None else device.xp.array(move(x, device.name), order="C") for x in (y, weights))
         queries = None if rows.group is None else Queries.of(device, read_groups(rows.group, count), weights)
-        scorer = self.scorer(device, metrics)
-        return Summary(scorer.metrics, device.name, scorer.summarise(margins, Targets(y, weights, queries)))
+        return Targets(y, weights, queries)
+
+    def summarise(self, rows: Rows, metrics: Any = None, n_jobs: int | None = None) -> "Summary":
+        """What `report` needs to know of these rows."""
+        device, margins = self.margins(rows.X, rows.base_margin, n_jobs)
+        scorer, targets = self.scorer(device, metrics), self.targets(device, rows, margins.shape[1])
+        return Summary(scorer.metrics, device.name, scorer.summarise(margins, targets))
 
     def report(self, summaries: list["Summary"]) -> dict[str, float]:
         device = open_device("auto" if summaries[0].device == "cuda" else "cpu")
@@ -253,6 +258,16 @@ class Model:
         with atomic(path) as draft:
             draft.write_bytes(self.to_bytes())
 
+    def to_xgboost(self, path: str | os.PathLike[str], sparse: bool | None = None) -> None:
+        """Write XGBoost's JSON. With `sparse`, the default after sparse training, absent entries score as zeros."""
+        content = export.to_json(self, self.is_sparse if sparse is None else sparse)
+        with atomic(path) as draft:
+            draft.write_bytes(content)
+
+    def xgboost_features(self, X: Any) -> Any:
+        """X as the exported model takes it: a SciPy CSR matrix, with categories encoded."""
+        return export.features(self, *self.encoded(X))
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Model.from_bytes, (self.to_bytes(),)
 
@@ -276,17 +291,3 @@ def likeliest(probabilities: Any) -> Any:
     if len(probabilities) == 2:
         return (probabilities[1] > probabilities[0]).view(np.uint8)
     return probabilities.argmax(axis=0)
-
-
-def class_text(label: Any) -> str:
-    return str(label) if isinstance(label, bool) else level_text(label)
-
-
-def distinct(names: list[str]) -> list[str]:
-    """With underscores added to a name that came before."""
-    taken: dict[str, None] = {}
-    for name in names:
-        while name in taken:
-            name += "_"
-        taken[name] = None
-    return list(taken)

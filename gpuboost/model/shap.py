@@ -13,7 +13,8 @@ from gpuboost.data.edges import strip_tasks
 from gpuboost.data.matrices import Dense, Matrix
 from gpuboost.device import Device, open_device
 from gpuboost.formulas import binning, shap
-from gpuboost.formulas.shap import FORK, FRAME, LANES, POINTS, TABLE
+from gpuboost.formulas.records import FORK
+from gpuboost.formulas.shap import FRAME, LANES, POINTS, TABLE
 from gpuboost.model.forest import Forest
 
 PART_BYTES = 1 << 28  # for each of: a batch's tables, a chunk's values and credits, and the stacks
