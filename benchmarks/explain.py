@@ -17,7 +17,7 @@ import numpy as np
 import xgboost
 
 import gpuboost
-from gpuboost.device import array_module, move, resolve, to_host
+from gpuboost.device import move, resolve, to_host
 
 
 def noisy_rows(rows: int, columns: int) -> tuple[np.ndarray, np.ndarray]:
@@ -32,7 +32,7 @@ def best_time(prepare: Callable[[], Callable[[], Any]], repeats: int) -> tuple[f
     for _ in range(repeats):
         work, start = prepare(), time.perf_counter()
         values = work()
-        float(array_module(values).asarray(values).ravel("K")[0])  # waits for the GPU
+        float(values[0, 0])  # waits for the GPU
         times.append(time.perf_counter() - start)
     return min(times), to_host(values)
 

@@ -260,11 +260,21 @@ class GPUBoostRanker(Estimator):
         held_out = eval_rows(eval_set, sample_weight_eval_set, eval_qid, base_margin_eval_set)
         sizes = one_each(eval_group, len(held_out))
         rows = with_queries(Rows(X, y, sample_weight, qid, base_margin), group)
-        return self._fit(rows, list(map(with_queries, held_out, sizes)), xgb_model, verbose)
+        held_out = list(map(with_queries, held_out, sizes))
+        if any(other.group is None for other in held_out):
+            raise ParameterError("eval_set needs its queries too; pass eval_qid or eval_group")
+        if rows.group is None and y is not None:
+            warnings.warn("with neither qid nor group, all rows are ranked as one query, of one weight", stacklevel=2)
+            count = len(one_column(y))
+            weights = None if sample_weight is None else np.full(count, float(labels.read_weights(rows, count).mean()))
+            rows = Rows(X, y, weights, np.zeros(count, np.int32), base_margin)
+        return self._fit(rows, held_out, xgb_model, verbose)
 
     def score(self, X: Any, y: Any, qid: Any = None, sample_weight: Any = None) -> float:
         """The last `eval_metric`, or else the objective's own."""
         model, rows = self._scoring(X), with_queries(Rows(X, y, sample_weight, qid), None)
+        if rows.group is None:  # as in `fit`
+            rows = Rows(X, y, group=np.zeros(len(y), np.int32))
         metric = (listed(getattr(self, "eval_metric", None)) or [model.default_metric])[-1]
         value = model.evaluate(rows.X, y, rows.weight, rows.group, [metric])[name_of(metric)]
         return value if higher_is_better(metric) else -value
@@ -314,18 +324,9 @@ def with_queries(rows: Rows, sizes: Any) -> Rows:
     if isinstance(table, Table) and "qid" in table.names:
         ids = table.column(table.names.index("qid")) if ids is None else ids
         X = X.drop(columns=["qid"]) if hasattr(X, "iloc") else X.drop(["qid"])
-    if rows.y is None:
-        return rows
-    count = len(one_column(rows.y))
-    if ids is None:
-        warnings.warn(
-            "neither qid nor group is given, so all rows are ranked as one query, of one weight", stacklevel=2
-        )
-        ids = np.zeros(count, np.int32)
-        weights = None if weights is None else np.full(count, float(labels.read_weights(rows, count).mean()))
-    if weights is not None and len(weights := np.asarray(on_host(weights))) != count:
+    if ids is not None and weights is not None and len(weights) != len(ids):
         queries, of_row = np.unique(on_host(ids), return_inverse=True)
-        weights = weights[of_row] if len(weights) == len(queries) else weights
+        weights = np.asarray(on_host(weights))[of_row] if len(weights) == len(queries) else weights
     return Rows(X, rows.y, weights, ids, rows.base_margin)
 
 
