@@ -11,6 +11,7 @@ from gpuboost.device import open_device
 from gpuboost.errors import DataError
 from gpuboost.learning.batches import Loaders
 from gpuboost.learning.booster import Booster
+from gpuboost.learning.exact import ExactBooster
 from gpuboost.learning.log import Log
 from gpuboost.learning.metrics import higher_is_better
 from gpuboost.model import Model, load
@@ -80,7 +81,7 @@ def fit(
         params = dataclasses.replace(params, init_model=load(params.init_model))
     device = open_device(params.device, params.n_jobs)
     with device.session():
-        booster = Booster(device, collective, train, valid, params)
+        booster = (ExactBooster if params.tree_method == "exact" else Booster)(device, collective, train, valid, params)
         origin = booster.bin_rows(resume, resumable)
         if resume is not None and origin is not resume:
             warn("the saved rounds are of other data or parameters, so the fit starts over")

@@ -11,13 +11,14 @@ from gpuboost.errors import DataError, ParameterError
 from gpuboost.formulas import ranking
 from gpuboost.formulas.elementary import identity, log
 from gpuboost.formulas.losses import OBJECTIVES, given_gradient
-from gpuboost.formulas.records import NODE
+from gpuboost.formulas.records import NODE, NUMBER
 from gpuboost.learning.batches import together
 from gpuboost.learning.dataset import Problem
 from gpuboost.learning.exact_sum import exact_sum, total_weight
 from gpuboost.learning.metrics import Targets
+from gpuboost.learning.monotone import MonotoneSelector
 from gpuboost.learning.quantiles import Selector
-from gpuboost.learning.state import Loss
+from gpuboost.learning.state import Loss, monotone_signs
 from gpuboost.params import Params, listed
 
 RANKINGS = {"rank:pairwise": ranking.PAIRWISE, "rank:ndcg": ranking.NDCG, "rank:map": ranking.MAP}
@@ -31,7 +32,9 @@ def output_count(problem: Problem, params: Params) -> int:
 
 def selector(device: Device, collective: Collective, problem: Problem, params: Params, targets: Targets) -> Selector:
     alphas = params.alphas if problem.objective == "reg:quantileerror" else [0.5]
-    return Selector(device, collective, targets, problem.train.total, alphas)
+    arguments, names = (device, collective, targets, problem.train.total, alphas), problem.encoding.names
+    signs = monotone_signs(params.monotone_constraints, names, np.full(len(names), NUMBER))
+    return MonotoneSelector(signs, *arguments) if signs.any() else Selector(*arguments)
 
 
 def intercept(device: Device, collective: Collective, problem: Problem, params: Params, targets: Targets) -> np.ndarray:
