@@ -124,7 +124,7 @@ class Attempt:
                 self._refuse_to_repeat_memory_kills(gone)
                 raise Setback(f"lost worker {', '.join(gone)}")
             if not silent and not late:
-                raise Setback(str(interruptions[0]))
+                raise Setback("; ".join(dict.fromkeys(map(str, interruptions))))
             if not silent or overdue:
                 raise ClusterError(
                     f"worker {', '.join(silent or late[0])} did not answer within {self.timeout:g} s; it has stalled "

@@ -1,5 +1,6 @@
 """The partitions of a fit, computed and brought to the workers that will train on them."""
 
+import time
 from collections.abc import Sequence
 from typing import Any
 
@@ -87,12 +88,16 @@ class Partitions:
             holders, threads = self._client.who_has(futures), self._client.nthreads()
             if all(holders.get(future.key) and threads.keys() >= set(holders[future.key]) for future in futures):
                 return {key: list(workers) for key, workers in holders.items()}, threads
+            time.sleep(0.05)
+            self._require_a_worker()
 
     def _require_a_worker(self) -> None:
         try:
             self._client.wait_for_workers(1, timeout=self._timeout)
         except TimeoutError:
-            raise ClusterError(f"the cluster has had no worker for {self._timeout:g} s") from None
+            raise ClusterError(
+                f"the cluster has had no running worker for {self._timeout:g} s; they are gone or paused"
+            ) from None
 
     def _raise_any_failure(self, futures: list[Future]) -> None:
         for future in futures:

@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
+
 from gpuboost.learning.boosting import Progress
 from gpuboost.learning.checkpoint import Checkpoint
 from gpuboost.model import Model
@@ -13,8 +15,8 @@ from gpuboost.watching import Watcher
 Round = tuple[int, int, dict[str, float]]  # rounds finished, rounds in all, validation metrics
 
 BATCH_SECONDS = 0.1
-SNAPSHOT_SECONDS = 1.0
-SNAPSHOT_SHARE = 0.02  # of the fit's time, at most
+SNAPSHOT_SECONDS = 1.0, 60.0  # between these, the gap from one snapshot to the next is a share of the time so far
+SNAPSHOT_SHARE = 0.05
 LONG_FIT_SECONDS = 1.0
 
 
@@ -30,7 +32,8 @@ class Reporter:
         self._progress: Progress | None = None
         self._sent = 0
         self._next_batch = 0.0
-        self._next_snapshot = time.monotonic() + SNAPSHOT_SECONDS
+        self._began = time.monotonic()
+        self._next_snapshot = self._began + SNAPSHOT_SECONDS[0]
 
     def __call__(self, progress: Progress) -> None:
         self._progress = progress
@@ -41,7 +44,8 @@ class Reporter:
             self._sent, self._next_batch = len(self.rounds), now + BATCH_SECONDS
         if self._on_snapshot and now >= self._next_snapshot:
             self._on_snapshot(progress.model())
-            self._next_snapshot = now + max(SNAPSHOT_SECONDS, (time.monotonic() - now) / SNAPSHOT_SHARE)
+            gap = np.clip(SNAPSHOT_SHARE * (now - self._began), *SNAPSHOT_SECONDS)
+            self._next_snapshot = now + max(gap, 50 * (time.monotonic() - now))  # a huge model is slow to copy
 
     def snapshot(self) -> Model | None:
         """The rounds finished so far, also after a failure."""

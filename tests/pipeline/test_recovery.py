@@ -1,15 +1,17 @@
 """Lost, failing and stalled workers, and a client that is interrupted or dies."""
 
 import _thread
+import random
 import subprocess
 import sys
 import threading
 import time
 
 import dask.dataframe as dd
+import dask_clusters
 import numpy as np
 import pytest
-from dask_clusters import PARAMS, die, eventually, in_memory, in_round, quick_cluster, resize, spread, table
+from dask_clusters import PARAMS, die, die_in, eventually, in_memory, in_round, quick_cluster, resize, spread, table
 from distributed import Client, get_worker
 
 from gpuboost.learning.checkpoint import Checkpoint
@@ -187,3 +189,24 @@ def test_a_checkpoint_with_no_cluster(reference, tmp_path):
         fit(checkpoint=tmp_path, callbacks=[crash])
     assert 0 < Checkpoint(tmp_path).load().n_rounds <= 6
     assert same(fit(checkpoint=tmp_path), reference)
+
+
+# Where each stage's trial strikes, and how many calls a worker is sure to make there.
+STAGES = {
+    "reading": ("dask_clusters.read_slice", 1),
+    "binning": ("gpuboost.pipeline.roles.Roles.rows", 6),
+    "collective": ("gpuboost.pipeline.collectives.links.Links.receive", 70),
+    "validating": ("gpuboost.learning.metrics.Scorer.summarise", 10),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(20))
+def test_a_kill_at_a_random_moment(client, reference, seed):
+    rng = random.Random(seed)
+    place, calls = list(STAGES.values())[seed % len(STAGES)]
+    victim = rng.choice(resize(client, rng.choice([2, 3])))
+    client.run(die_in, place, call=rng.randint(1, calls), delay=rng.random() / 1000, workers=[victim])
+    df = dd.from_map(lambda number: dask_clusters.read_slice(number), range(12), meta=TABLE[:0])
+    assert same(fit(df), reference)
+    assert victim not in client.nthreads()

@@ -1,8 +1,10 @@
 """Real worker processes for tests, and a table to train on."""
 
+import itertools
 import logging
 import multiprocessing
 import os
+import pkgutil
 import signal
 import threading
 import time
@@ -104,3 +106,23 @@ def in_round(number, address, action):
 
 def nccl_threads():
     return sum(thread.name == "gpuboost-nccl" for thread in threading.enumerate())
+
+
+def die_in(place, call, delay):
+    """Make this worker die `delay` seconds into that call of the function with this dotted name."""
+    owner_name, _, name = place.rpartition(".")
+    owner = pkgutil.resolve_name(owner_name)
+    original, calls = getattr(owner, name), itertools.count(1)
+
+    def doomed(*args, **kwargs):
+        if next(calls) != call:
+            return original(*args, **kwargs)
+        threading.Timer(delay, die).start()
+        original(*args, **kwargs)
+        time.sleep(60)
+
+    setattr(owner, name, doomed)
+
+
+def read_slice(number):
+    return table()[250 * number : 250 * (number + 1)]
