@@ -4,6 +4,7 @@ import importlib.metadata
 import importlib.util
 import os
 import platform
+import posixpath
 import shutil
 import sys
 import tempfile
@@ -17,6 +18,7 @@ import yaml
 from mlflow.models import Model as MLmodel
 from mlflow.models import ModelSignature
 from mlflow.models.model import ModelInfo
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 
 import gpuboost
@@ -82,18 +84,12 @@ def log_model(
 
 
 def load_model(model_uri: str | os.PathLike[str]) -> Model:
-    """Load from a folder or any MLflow model URI. The code stored beside the model is not run."""
-    if os.path.isdir(model_uri):
-        return _load_folder(Path(model_uri), model_uri)
+    """Load from a folder or any MLflow model URI. The code stored beside the model is neither fetched nor run."""
     with tempfile.TemporaryDirectory() as scratch:
-        folder = mlflow.artifacts.download_artifacts(str(model_uri), dst_path=scratch)
-        return _load_folder(Path(folder), model_uri)
-
-
-def _load_folder(folder: Path, uri: object) -> Model:
-    if not (folder / MODEL_FILE).is_file():
-        raise ModelFileError(f"{uri} is not a gpuboost model: it has no {MODEL_FILE}")
-    return gpuboost.load(folder / MODEL_FILE)
+        repository = get_artifact_repository(str(model_uri))
+        if MODEL_FILE not in (posixpath.basename(file.path) for file in repository.list_artifacts("")):
+            raise ModelFileError(f"{model_uri} is not a gpuboost model: it has no {MODEL_FILE}")
+        return Model.from_bytes(Path(repository.download_artifacts(MODEL_FILE, scratch)).read_bytes(), str(model_uri))
 
 
 def _load_pyfunc(path: str) -> Scorer:

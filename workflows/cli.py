@@ -134,11 +134,12 @@ def run(workflow: Path, force: bool = False) -> None:
 @click.pass_context
 def example(context: click.Context, folder: Path) -> None:
     """Write the flights example to FOLDER, and run it."""
-    from gpuboost.workflows.example import prepare
+    from gpuboost.workflows.example import prepare, rehearsal
 
-    workflow = prepare(folder)
-    click.echo(f"Running {workflow}")
-    context.invoke(run, workflow=workflow)
+    with rehearsal():
+        workflow = prepare(folder)
+        click.echo(f"Running {workflow}. The first fit on a machine also compiles the kernels.")
+        context.invoke(run, workflow=workflow)
     click.echo(f"\nNext:\n  gpuboost status {workflow}\n  gpuboost serve models:/delays@champion\n  mlflow ui")
 
 

@@ -88,7 +88,7 @@ def compare(before: Profile, champion: Model, now: dict[str, Tally]) -> list[dic
         new = Counter({level: n for level, n in column.levels.items() if name in known and level not in known[name]})
         if new:
             share, examples = new.total() / column.rows, ", ".join(f"{level!r:.30}" for level, _ in new.most_common(3))
-            note(name, "categories", share, f"{len(new):,} new categories in {share:.1%} of rows, such as {examples}")
+            note(name, "categories", share, f"new categories ({len(new):,}) in {share:.2%} of rows, such as {examples}")
     return sorted(findings, key=lambda finding: -finding["share"])
 
 

@@ -60,8 +60,10 @@ def test_rollback_walks_back_through_the_champions(name):
     with pytest.raises(gr.RegistryError, match="no champion"):
         gr.rollback(name)
     for model in models:
-        with mlflow.start_run():
-            gr.log_model(model, registered_model_name=name)
+        with mlflow.start_run() as run:
+            logged = gr.log_model(model, registered_model_name=name)
+    for uri in (logged.model_uri, f"runs:/{run.info.run_id}/model", f"models:/{name}/latest"):
+        assert gr.load_model(uri).fingerprint() == models[2].fingerprint()
     for version in (2, 1, 3, 3):
         gr.promote(name, version)
     with pytest.raises(MlflowException):

@@ -1,6 +1,7 @@
 """Both servers, as real processes on loopback."""
 
 import json
+import os
 import shutil
 import sys
 import threading
@@ -203,7 +204,8 @@ def test_the_alias_moves_under_load(own, model):
 @pytest.mark.skipif(not shutil.which("uv"), reason="needs uv and a package index")
 def test_a_freshly_built_environment_serves(model, tmp_path):
     command = [*MLFLOW, "models", "serve", "-m", f"models:/{NAME}/1", "--env-manager", "uv"]
-    with server(command, tmp_path / "log", seconds=600, MLFLOW_ENV_ROOT=str(tmp_path / "envs")) as process:
+    this_python = {"UV_PYTHON_DOWNLOADS": "never", "PATH": f"{sys.base_prefix}/bin:{os.environ['PATH']}"}
+    with server(command, tmp_path / "log", 600, MLFLOW_ENV_ROOT=str(tmp_path / "envs"), **this_python) as process:
         for content_type, body in bodies(ROWS):
             reply = post(process, body, content_type)
             assert reply.json()["predictions"] == model.predict_frame(typed(ROWS)).to_dict("records")

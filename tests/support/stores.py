@@ -65,7 +65,7 @@ def server(command, log, seconds=180, **environment):
     process.url = f"http://127.0.0.1:{port}"
 
     def answers():
-        assert process.poll() is None, Path(log).read_text()
+        assert process.poll() is None, Path(log).read_text()[-3000:]
         with suppress(requests.RequestException):
             return requests.get(f"{process.url}/health", timeout=5).ok
 
