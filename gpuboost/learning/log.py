@@ -36,11 +36,21 @@ class Log:
         """The rounds fetched last time are converted first, while the device is still busy with the queued ones."""
         self.convert()
         for nodes, members in self.queued:
-            table = self.device.download(nodes, NODE)
-            self.tables.append(table[: np.argmax(table["tree"] == END)])
-            if members is not None:
-                self.lists.append(to_host(members).reshape(-1, MAX_MEMBERS)[: len(self.tables[-1])])
+            table, lists = self.fetch(nodes, members)
+            self.tables.append(table)
+            self.lists += lists
         self.queued, self.queued_bytes = [], 0
+
+    def fetch(self, nodes: Any, members: Any) -> tuple[np.ndarray, list[np.ndarray]]:
+        table = self.device.download(nodes, NODE)
+        table = table[: np.argmax(table["tree"] == END)]
+        has_members = members is not None and len(members)
+        return table, [to_host(members).reshape(-1, MAX_MEMBERS)[: len(table)]] if has_members else []
+
+    def convert_round(self, nodes: Any, members: Any) -> Forest:
+        """One round's trees at once, without adding them."""
+        table, lists = self.fetch(nodes, members)
+        return to_forest([table], lists, self.layout, self.forests[0].outputs)
 
     def convert(self) -> None:
         if self.tables:

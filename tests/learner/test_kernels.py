@@ -17,6 +17,7 @@ u1, u4, u8, i4, i8, f4, f8 = map(np.dtype, ["u1", "u4", "u8", "i4", "i8", "f4", 
 ON = dict.fromkeys(["CATEGORIES", "SUBSETS", "SPARSE"], True)
 OFF = dict.fromkeys(ON, False)
 VARIANTS = {
+    "exact.cu": [dict(VALUE=f4, BOUNDED=False), dict(VALUE=f8, BOUNDED=True)],
     "gradients.cu": [
         dict(GRADIENT=losses.logistic_gradient, SOFTMAX=False, LABEL=u1, PLACE=u1, WEIGHTED=False, DRAWN=False),
         dict(GRADIENT=losses.softmax_gradient, SOFTMAX=True, LABEL=i4, PLACE=u4, WEIGHTED=True, DRAWN=True),
