@@ -5,12 +5,11 @@ python benchmarks/reading.py [--gigabytes 2] [--repeats 3] [--rounds 10] [--fold
 
 import argparse
 import resource
-import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
 
 import dask.dataframe as dd
 import numpy as np
@@ -42,21 +41,50 @@ def write_csv(path: Path, size: float) -> None:
             pyarrow.csv.write_csv(pa.table(table), file, options)
 
 
-def seconds_to_read(reader: Callable[[], Any]) -> tuple[float, int]:
+@contextmanager
+def two_workers() -> Iterator[Client]:
+    limits = {"n_workers": 2, "threads_per_worker": 1, "memory_limit": "1.5GB"}
+    with LocalCluster(**limits, host="127.0.0.1", dashboard_address=None) as cluster, Client(cluster) as client:
+        yield client
+
+
+def cpu_seconds(client: Client) -> float:
+    return time.process_time() + sum(client.run(time.process_time).values())
+
+
+def time_reading(path: Path, repeats: int) -> None:
     """From the call until every column of every partition has been in memory."""
-    start = time.perf_counter()
-    rows = sum(reader().map_partitions(lambda partition: len(partition)).compute())
-    return time.perf_counter() - start, rows
+    readers = {
+        "read": lambda: read(path, target="label", device="cpu"),
+        "dd.read_csv": lambda: dd.read_csv(path, dtype=TYPES),
+    }
+    times: dict[str, list[tuple[float, float]]] = {name: [] for name in readers}
+    with two_workers() as client:
+        for _ in range(repeats):
+            for name, reader in readers.items():
+                cpu_start, start = cpu_seconds(client), time.perf_counter()
+                rows = sum(reader().map_partitions(lambda partition: len(partition)).compute())
+                wall, cpu = time.perf_counter() - start, cpu_seconds(client) - cpu_start
+                times[name].append((wall, cpu))
+                print(f"{name:12} {wall:6.1f} s ({cpu:.1f} s of CPU) for {rows:,} rows", flush=True)
+    wall, cpu = np.median(times["read"], axis=0) / np.median(times["dd.read_csv"], axis=0)
+    print(f"read takes {wall:.2f} of the time of dd.read_csv, and {cpu:.2f} of its CPU time (medians)")
 
 
-def peak_gigabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9
+def time_training(path: Path, rounds: int) -> None:
+    with two_workers() as client:
+        workers, start = set(client.nthreads()), time.perf_counter()
+        model = read(path, target="label", device="cpu").gpuboost.fit("label", n_estimators=rounds, device="cpu")
+        seconds = time.perf_counter() - start
+        peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e9).values()
+        print(f"read and trained {model.n_rounds} rounds on {model.n_rows:,} rows in {seconds:.1f} s")
+        print(f"a worker held at most {max(peaks):.2f} GB, and {len(workers - set(client.nthreads()))} restarted")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=2)
-    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--repeats", type=int, default=3, help="0 skips the comparison")
     parser.add_argument("--rounds", type=int, default=10, help="0 skips training")
     parser.add_argument("--folder", type=Path, help="keeps the file here, for the next run")
     args = parser.parse_args()
@@ -65,31 +93,11 @@ def main() -> None:
         path = Path(args.folder or scratch, f"reading-{args.gigabytes:g}.csv")
         if not path.exists():
             write_csv(path, args.gigabytes * 1e9)
-        readers = {
-            "read": lambda: read(path, target="label", device="cpu"),
-            "dd.read_csv": lambda: dd.read_csv(path, dtype=TYPES),
-        }
-        cluster = LocalCluster(
-            n_workers=2, threads_per_worker=1, memory_limit="1.5GB", host="127.0.0.1", dashboard_address=None
-        )
-        with cluster, Client(cluster) as client:
-            workers = set(client.nthreads())
-            if args.rounds:
-                start = time.perf_counter()
-                model = readers["read"]().gpuboost.fit("label", n_estimators=args.rounds, device="cpu")
-                peaks = " and ".join(f"{peak:.2f}" for peak in client.run(peak_gigabytes).values())
-                print(f"read and trained {model.n_rounds} rounds on {model.n_rows:,} rows in", end=" ")
-                print(f"{time.perf_counter() - start:.1f} s; workers peaked at {peaks} GB;", end=" ")
-                print(f"{len(workers - set(client.nthreads()))} restarted")
-            times: dict[str, list[float]] = {name: [] for name in readers}
-            for _ in range(args.repeats):
-                for name, reader in readers.items():
-                    seconds, rows = seconds_to_read(reader)
-                    times[name].append(seconds)
-                    print(f"{name:12} {seconds:6.1f} s for {rows:,} rows, {path.stat().st_size / 1e9:.2f} GB")
-            if args.repeats:
-                ours, theirs = map(statistics.median, times.values())
-                print(f"read takes {ours / theirs:.2f} of the time of dd.read_csv (medians; the limit is 1.20)")
+        print(f"{path.stat().st_size / 1e9:.2f} GB")
+        if args.repeats:
+            time_reading(path, args.repeats)
+        if args.rounds:
+            time_training(path, args.rounds)
 
 
 if __name__ == "__main__":

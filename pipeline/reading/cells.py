@@ -22,6 +22,7 @@ ARROW_TYPES = {"number": pa.float64(), "date": pa.timestamp("us"), "boolean": pa
 CODE = r"^(0\d+|\d{16,})$"  # a leading zero, or more digits than a float64 keeps
 ISO = "ISO8601"
 
+_MOST_LEVELS_COMPARED = 10_000
 _BLANKS = "[ \u00a0\u202f'\u2019]"
 _NULL_SET = pa.array(sorted(NULL_WORDS))
 _NO_TEXT, _EMPTY = pa.scalar(None, pa.string()), pa.scalar("")
@@ -53,6 +54,16 @@ def trimmed(text: Any, na_values: tuple[str, ...] = ()) -> Any:
 def normalised(level: str) -> str:
     """One form for texts that look the same: accents composed, and plain spaces."""
     return unicodedata.normalize("NFC", level).replace("\u00a0", " ").strip()
+
+
+def look_alikes(levels: pa.Array) -> tuple[str, str] | None:
+    """Two levels that differ only in letter case, width or a final full stop. Single letters may well be meant so."""
+    seen: dict[str, str] = {}
+    for level in map(str, levels.to_pylist() if len(levels) <= _MOST_LEVELS_COMPARED else []):
+        twin = seen.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip(". "), level)
+        if normalised(twin) != normalised(level) and len(level + twin) > 2:
+            return twin, level
+    return None
 
 
 def without_null_words(text: Any) -> Any:

@@ -103,7 +103,17 @@ def _column_type(sample: Sample, kind: str | None, decimal: str | None, options:
         return ColumnType(kind, date_format=_date_format(sample, stated) or stated or ISO)
     if kind == "category" and known is not None:
         return _scored_category(sample, known, decimal)
-    return ColumnType(kind) if kind else _infer(sample, decimal, stated)
+    if kind:
+        return ColumnType(kind)
+    column = _infer(sample, decimal, stated)
+    is_text_label = sample.name == options.target and column == ColumnType("category")
+    if is_text_label and (twins := cells.look_alikes(sample.values)):
+        where, _ = sample.example(pc.equal(sample.values, twins[1]))
+        raise DataError(
+            f"{where}: the target {sample.name!r} has both {twins[0]!r} and {twins[1]!r}. Correct one or, "
+            f'if they are two classes, pass dtype={{"{sample.name}": "category"}}'
+        )
+    return column
 
 
 def _infer(sample: Sample, decimal: str | None, date_format: str | None) -> ColumnType:

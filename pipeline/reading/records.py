@@ -81,7 +81,7 @@ class Span:
             length += len(line)
             lines.append(line)
         if is_open:
-            hint = "; if values of over a megabyte span lines, pass blocksize=None" if self.stop else ""
+            hint = "; if values of over a megabyte span lines, raise `blocksize`" if self.stop else ""
             raise DataError(
                 f'{self.file.name} has a quote that is never closed; if quotes are text, pass quote=""{hint}'
             )

@@ -1,6 +1,5 @@
 """What was made of each column, and which columns should probably not be features."""
 
-import unicodedata
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,12 +11,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuboost.device import device_of
+from gpuboost.pipeline.reading.cells import look_alikes
 from gpuboost.pipeline.reading.options import require
 
 _SAMPLE_CELLS = 1_000_000
 _SAMPLE_ROWS = 20_000
 _FEWEST_ROWS = 20  # with fewer, anything looks like an id
-_MOST_LEVELS_COMPARED = 10_000
 _SHOWN = 60
 
 
@@ -77,7 +76,7 @@ def describe(frame: dd.DataFrame, target: str | None = None) -> Description:
         levels = pc.unique(pa.chunked_array(found)) if found else pa.nulls(0)
         missing = sum(part.missing[name] for part in parts)
         columns.append(column := ColumnSummary(name, kind, missing, len(levels) if kind == "category" else None))
-        if twins := _twins(levels):
+        if twins := look_alikes(levels):
             notes.append(f"{name!r} has both {twins[0]!r} and {twins[1]!r}, which count as different levels.")
         if name == target or kind == "sparse" or len(sample) < _FEWEST_ROWS:
             continue
@@ -113,16 +112,6 @@ def _kind(arrow_type: pa.DataType) -> str:
     if pa.types.is_integer(arrow_type) or pa.types.is_floating(arrow_type) or pa.types.is_decimal(arrow_type):
         return "number"
     return "date" if pa.types.is_temporal(arrow_type) else "sparse" if pa.types.is_nested(arrow_type) else "category"
-
-
-def _twins(levels: pa.Array) -> tuple[str, str] | None:
-    """Two levels that differ only in letter case, width or a final full stop."""
-    seen: dict[str, str] = {}
-    for level in map(str, levels.to_pylist() if len(levels) <= _MOST_LEVELS_COMPARED else []):
-        twin = seen.setdefault(unicodedata.normalize("NFKC", level).casefold().rstrip(". "), level)
-        if twin != level:
-            return twin, level
-    return None
 
 
 def _is_row_id(column: ColumnSummary, rows: int, sample: Any, ranges: list[tuple[float, float]]) -> bool:

@@ -206,6 +206,14 @@ def test_floats_are_exact(tmp_path):
     assert_same(loaded(write(tmp_path / "floats.csv", saved(table))), table)
 
 
+@pytest.mark.parametrize("slip", ["LEAVE", "leave.", "\uff4ceave"])
+def test_a_slip_in_a_label_does_not_become_a_class(tmp_path, slip):
+    path = write(tmp_path / "data.csv", numbered(["stay", "leave", slip]))
+    with pytest.raises(DataError, match=f"the target 'x' has both 'leave' and '{slip}'"):
+        read(path, target="x")
+    assert loaded(path, target="x", dtype={"x": "category"}).x.nunique() == 3
+
+
 def test_a_dropped_column_is_not_judged(tmp_path):
     path = write(tmp_path / "data.csv", numbered([*range(30), "oops"]))
     assert list(loaded(path, drop=["x"])) == ["n"]
