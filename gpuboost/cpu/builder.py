@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from gpuboost.cpu import gradients, histograms, partition, splits
+from gpuboost.cpu import gradients, histograms, partition, splits, subsets
 from gpuboost.cpu.compiler import run
 from gpuboost.device import address
 from gpuboost.formulas.intrinsics import plug
-from gpuboost.formulas.records import SPLIT
+from gpuboost.formulas.records import MAX_MEMBERS, SPLIT
 from gpuboost.learning.state import Batch, Loss, State
 
 ROWS_A_TASK = 2048
@@ -28,18 +28,18 @@ class Builder:
         self.by_row, self.by_tree = bins.record.copy(), state.settings.copy()
         self.by_row["bytes"], self.by_row["row_step"] = address(bins.by_row), bins.stride
         self.by_tree["by_level"] = self.by_tree["by_node"] = state.settings["by_tree"]
-        self.lanes = np.empty(3 * state.trees * (len(layout.lanes) + 8), np.int64)
-        self.lane_counts = np.zeros(state.trees, np.int64)
+        lanes = layout.features[np.pad(layout.lanes, (0, 8), "edge")]
+        self.lanes = np.tile(
+            np.stack([lanes["lane"], lanes["cell"], lanes["bins"] + 1], 1).ravel(), state.trees
+        ).astype(np.int64)
+        self.lane_counts = np.full(state.trees, len(layout.lanes))
         ways = max(1, min(self.threads, size * (len(layout.lanes) + len(layout.wide)) // (8 * ROWS_A_TASK)))
         most = 1 if len(layout.wide) else max(1, int(len(layout.lanes) * state.params.colsample_bytree) // LANES_A_TASK)
         self.lane_ways = max(count for count in range(1, min(ways, most) + 1) if ways % count == 0)
         self.row_ways = ways // self.lane_ways
         self.spare, self.spare_jobs = np.empty(2 * layout.cells * self.row_ways, np.int64), np.empty(ways, np.int64)
         self.tables = np.zeros(ways * histograms.SCRATCH, np.int64)
-        self.words, self.scores = (
-            np.empty(self.threads * splits.SCRATCH, np.int64),
-            np.empty(self.threads * splits.CHUNK),
-        )
+        self.listings = np.empty(self.threads * 4 * splits.LISTED, np.int64)
         self.probabilities = np.empty(self.tasks * (state.trees + 2) * gradients.BLOCK)
 
     def differentiate(self, loss: Loss) -> None:
@@ -60,9 +60,9 @@ class Builder:
         state.device.for_each(gradients.plant_tree, state.trees, state.settings, len(rows), *tables)
         state.level[:] = 0, state.trees, 0
         state.round += 1
-        if state.params.colsample_bytree < 1 or not self.lane_counts[0]:
-            tables = state.bins.layout.lanes, state.features, self.lanes, self.lane_counts  # type: ignore[assignment]
-            state.device.for_each(histograms.choose_lanes, state.trees, self.by_tree, int(state.round[0]), *tables)
+        if state.params.colsample_bytree < 1:
+            lanes = state.bins.layout.lanes, state.features, self.lanes, self.lane_counts
+            state.device.for_each(histograms.choose_lanes, state.trees, self.by_tree, int(state.round[0]), *lanes)
 
     def draw_rows(self) -> np.ndarray:
         state, tasks = self.state, self.tasks
@@ -110,41 +110,65 @@ class Builder:
         return out
 
     def search(self, batch: Batch) -> None:
-        state, settings = self.state, self.state.settings
-        span = int(state.level[0]) + batch.start, batch.count
+        state, settings, for_each = self.state, self.state.settings, self.state.device.for_each
+        first, features, nodes, sums = (
+            int(state.level[0]) + batch.start,
+            state.features,
+            state.nodes,
+            (state.scales, state.pool),
+        )
         run(
             splits.assign_slots,
             1,
             settings,
-            state.features,
-            state.nodes,
+            features,
+            nodes,
             state.rules,
-            *span,
+            first,
+            batch.count,
             batch.base,
             batch.paired,
-            state.scales,
-            state.pool,
+            *sums,
+        )
+        allowed = np.empty(batch.count * settings["features"] * state.is_restricted, np.bool_)
+        for_each(
+            splits.allow, len(allowed), settings, int(state.round[0]), batch.depth, first, nodes, state.groups, allowed
         )
         tasks = max(1, min(self.threads, batch.count * state.bins.layout.cells // 4096))
         parts = tasks if batch.jobs < 8 * tasks else 1
-        best, scratch = np.empty(batch.count * parts, SPLIT), (self.words, self.scores)
-        draw = int(state.round[0]), batch.depth, state.features, state.groups
-        tree = state.nodes, state.rules, *span, batch.paired, state.scales, state.noise, state.pool
-        run(plug(splits.search, state.score), tasks, tasks, parts, settings, *draw, *tree, *scratch, best)
-        run(
-            splits.choose,
-            1,
-            parts,
-            settings,
-            state.features,
-            state.nodes,
-            *span,
-            state.scales,
-            state.pool,
-            best,
-            *scratch,
-            state.members,
-        )
+        best, kernel = np.empty(batch.count * parts, SPLIT), plug(splits.search, plug(splits.score_listed, state.score))
+        level = nodes, state.rules, first, batch.count, batch.paired
+        run(kernel, tasks, tasks, parts, settings, features, allowed, *level, *sums, self.listings, best)
+        if state.has_subsets:
+            ranked = state.pool, np.empty(batch.count * MAX_MEMBERS), np.empty(batch.count * MAX_MEMBERS, np.int64)
+            kernel = plug(subsets.search, state.score)
+            for_each(
+                kernel,
+                batch.count,
+                parts,
+                settings,
+                features,
+                allowed,
+                nodes,
+                first,
+                state.scales,
+                state.noise,
+                *ranked,
+                best,
+            )
+        run(splits.choose, 1, parts, settings, features, nodes, first, batch.count, state.scales, best)
+        if state.has_subsets:
+            for_each(
+                subsets.list_members,
+                batch.count,
+                settings,
+                features,
+                nodes,
+                first,
+                state.scales,
+                *ranked,
+                state.members,
+            )
 
     def expand(self) -> None:
         state = self.state

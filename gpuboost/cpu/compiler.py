@@ -5,7 +5,6 @@ All kernels share one parallel loop, which calls them by address. A `prange` in 
 
 import hashlib
 import threading
-from collections.abc import Callable
 from contextlib import nullcontext
 from functools import cache
 from types import FunctionType
@@ -18,37 +17,44 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from gpuboost.cpu.intrinsics import SUPPLIED
-from gpuboost.formulas.intrinsics import Formula, plug, slot
+from gpuboost.formulas.intrinsics import Formula
 
-OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False}  # kernels allocate nothing, so count no references
+# Kernels allocate nothing, so they count no references.
+OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
 WORD = ir.IntType(64)
 TASK = ir.FunctionType(ir.VoidType(), [WORD, WORD])
 MAX_THREADS: int = numba.get_num_threads()  # also starts the threads, which cached kernels expect
 ONE_AT_A_TIME = threading.Lock() if numba.threading_layer() == "workqueue" else nullcontext()  # it aborts otherwise
+COMPILING = threading.Lock()
+
+
+def call_compiled(context: Any, builder: Any, address: Any, types: list[Any], values: list[Any]) -> None:
+    """Emit a call of the Numba function at an address. It returns nothing, and cannot raise."""
+    function = builder.inttoptr(address, context.call_conv.get_function_type(numba.void, types).as_pointer())
+    context.call_conv.call_function(builder, function, numba.void, types, values)
 
 
 @intrinsic
-def task_address(typing: Any, body: Any, arguments: Any) -> Any:
-    """The addresses of a C function (arguments, task) that runs `body`, and of its arguments."""
-    signature = body.get_call_type(typing, (numba.int64, arguments), {})
+def dispatch(typing: Any, loop: Any, tasks: Any, call: Any) -> Any:
+    """Have the `spread` at `loop` run call[0](task, *call[1]), through a C function that unpacks `call`."""
 
-    def generate(context: Any, builder: Any, outer: Any, values: Any) -> Any:
-        compiled = body.dispatcher.get_compile_result(signature)
-        context.add_linking_libs([compiled.library])
-        stored = cgutils.alloca_once_value(builder, values[1])
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        stored = cgutils.alloca_once_value(builder, values[2])
         function = ir.Function(builder.module, TASK, "task")
         function.linkage = "internal"
         inner = ir.IRBuilder(function.append_basic_block())
-        loaded = inner.load(inner.inttoptr(function.args[0], stored.type))
-        context.call_internal_no_propagate(inner, compiled.fndesc, signature, [function.args[1], loaded])
+        kernel, arguments = cgutils.unpack_tuple(inner, inner.load(inner.inttoptr(function.args[0], stored.type)))
+        given = [function.args[1], *cgutils.unpack_tuple(inner, arguments)]
+        call_compiled(context, inner, kernel, [numba.int64, *call[1]], given)
         inner.ret_void()
-        return context.make_tuple(builder, outer.return_type, [builder.ptrtoint(x, WORD) for x in (function, stored)])
+        addresses = [builder.ptrtoint(pointer, WORD) for pointer in (function, stored)]
+        call_compiled(context, builder, values[0], [numba.int64] * 3, [*addresses, values[1]])
 
-    return numba.types.UniTuple(numba.int64, 2)(body, arguments), generate
+    return numba.void(loop, tasks, call), generate
 
 
 @intrinsic
-def call_address(typing: Any, function: Any, arguments: Any, task: Any) -> Any:
+def call_task(typing: Any, function: Any, call: Any, task: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
         builder.call(builder.inttoptr(values[0], TASK.as_pointer()), values[1:])
 
@@ -56,21 +62,21 @@ def call_address(typing: Any, function: Any, arguments: Any, task: Any) -> Any:
 
 
 @numba.njit("void(int64, int64, int64)", parallel=True, cache=True)
-def spread(function: int, arguments: int, tasks: int) -> None:
-    for task in numba.prange(tasks):
-        call_address(function, arguments, task)
-
-
-def unpack(task: int, arguments: tuple[Any, ...]) -> None:
-    slot(task, *arguments)
-
-
-def launch(tasks: int, arguments: tuple[Any, ...]) -> None:
-    function, stored = task_address(slot, arguments)
+def spread(function: int, call: int, tasks: int) -> None:
     if tasks == 1:
-        call_address(function, stored, 0)
-    else:
-        spread(function, stored, tasks)
+        call_task(function, call, 0)
+        return
+    for task in numba.prange(tasks):
+        call_task(function, call, task)
+
+
+def launch(loop: int, tasks: int, kernel: int, *arguments: Any) -> None:
+    dispatch(loop, tasks, (kernel, arguments))
+
+
+def address_of(function: Any) -> int:
+    (result,) = function.overloads.values()
+    return result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
 
 
 @cache
@@ -87,22 +93,43 @@ def declare(function: Any) -> str:
     return hashlib.sha256("".join(parts).encode()).hexdigest()
 
 
-@cache
-def compiled(kernel: Formula, types: tuple[Any, ...]) -> Callable[..., None]:
-    declare(kernel)
-    body = numba.njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **OPTIONS)(plug(unpack, kernel))
-    launcher = FunctionType(launch.__code__, {**globals(), "slot": body})
-    # Numba's cache watches one source file, and mixes up signatures that two processes add at once. So the name
-    # carries everything that the code depends on.
-    digest = hashlib.sha256(f"{declare(kernel)}{types}".encode()).hexdigest()[:16]
-    launcher.__qualname__ = body.py_func.__qualname__ = f"{kernel.__name__}_{digest}"
-    return numba.njit(cache=True, nogil=True, no_cfunc_wrapper=True)(launcher)
+def cached(function: Any, depends_on: str, **options: Any) -> Any:
+    """Numba's cache watches one source file, and mixes up signatures that two processes add at once. So the function
+    is renamed after all that its code depends on."""
+    copy = FunctionType(function.__code__, function.__globals__, function.__name__)
+    copy.__qualname__ = f"{function.__name__}_{hashlib.sha256(depends_on.encode()).hexdigest()[:16]}"
+    return numba.njit(cache=True, **options)(copy)
+
+
+class Kernel:
+    """A formula compiled for one set of argument types. Its launcher only has its address, so it is optimised once."""
+
+    def __init__(self, kernel: Formula, arguments: tuple[Any, ...]) -> None:
+        types = (numba.int64, *map(numba.typeof, arguments))
+        self.body = cached(kernel, f"{declare(kernel)}{types}", **OPTIONS)
+        self.body.get_call_template(types, {})
+        self.launcher = cached(launch, f"{types}", nogil=True, no_cfunc_wrapper=True)
+        self.loop, self.address = address_of(spread), address_of(self.body)
+
+    def __call__(self, tasks: int, arguments: tuple[Any, ...]) -> None:
+        self.launcher(self.loop, tasks, self.address, *arguments)
+
+
+KERNELS: dict[tuple[Any, ...], Kernel] = {}
+
+
+def compiled(kernel: Formula, arguments: tuple[Any, ...]) -> Kernel:
+    flags = 0x401  # contiguous, and writeable
+    key = (kernel, *[(x.dtype, x.flags.num & flags) if type(x) is np.ndarray else type(x) for x in arguments])
+    if (found := KERNELS.get(key)) is None:
+        with COMPILING:
+            found = KERNELS[key] = KERNELS.get(key) or Kernel(kernel, arguments)
+    return found
 
 
 def run(kernel: Formula, tasks: int, *arguments: Any) -> None:
     """Call kernel(task, *arguments) for each task, a thread each."""
-    types = tuple([(x.dtype, x.flags.num & 0x401) if type(x) is np.ndarray else type(x) for x in arguments])
-    function = compiled(kernel, types)  # the flags are "contiguous" and "writeable"
+    function = compiled(kernel, arguments)
     if tasks == 1:
         function(1, arguments)
         return

@@ -42,11 +42,22 @@ class Builder:
         self.parts = blocks(len(self.segments), WARPS)
         self.candidates = cupy.empty(2 * state.slots * self.parts * SPLIT.itemsize, np.uint8)
         self.finished = cupy.zeros(2 * state.slots, np.int32)
-        is_restricted = settings["by_node"] < settings["features"] or settings["interaction_words"] > 0
-        self.splits = kernels("splits.cu", RESIDENT=SEARCH_BLOCKS, SCORE=state.score, SUBSETS=state.has_subsets, RESTRICTED=is_restricted)
+        self.splits = kernels(
+            "splits.cu",
+            RESIDENT=SEARCH_BLOCKS,
+            SCORE=state.score,
+            SUBSETS=state.has_subsets,
+            RESTRICTED=state.is_restricted,
+        )
         is_large = self.rows * state.trees >= 2 * limits().processors * ROUTE_THREADS * ROUTE_ROWS
         self.route_rows = ROUTE_ROWS if is_large else 4
-        self.routing = kernels("routing.cu", THREADS=ROUTE_THREADS, ROWS=self.route_rows, PLACE=place, PLAIN=not (len(layout.wide) or state.has_subsets))
+        self.routing = kernels(
+            "routing.cu",
+            THREADS=ROUTE_THREADS,
+            ROWS=self.route_rows,
+            PLACE=place,
+            PLAIN=not (len(layout.wide) or state.has_subsets),
+        )
 
     def differentiate(self, loss: Loss) -> None:
         state = self.state
@@ -86,7 +97,7 @@ class Builder:
         state = self.state
         segments = state.features, self.segments, len(self.segments), self.parts, state.groups
         level = state.nodes, state.rules, state.level, state.round, batch.depth, batch.start, batch.base, batch.paired
-        keep = batch.depth + 1 != state.params.max_depth
+        keep = batch.depth + 1 != state.params.max_depth or state.params.tree_method == "exact"  # which reads them next
         tables = state.scales, state.noise, state.pool, self.candidates, self.finished, state.members
         self.splits.launch(
             "search", batch.count * self.parts, 32 * WARPS, state.settings, *segments, *level, keep, *tables
@@ -109,7 +120,9 @@ class Builder:
         state, self.width = self.state, width
         grid = blocks(self.rows, self.route_rows * ROUTE_THREADS), state.trees
         level = state.features, state.rules, state.members, state.level, paired
-        self.routing.launch("route", grid, ROUTE_THREADS, state.bins.record, self.rows, *level, self.places, self.cursors, self.list)
+        self.routing.launch(
+            "route", grid, ROUTE_THREADS, state.bins.record, self.rows, *level, self.places, self.cursors, self.list
+        )
 
     def stop(self) -> None:
         pass

@@ -54,7 +54,7 @@ def choose_digit(
         total = 0
         for digit in range(DIGITS):
             total += counts[node * DIGITS + digit]
-        alpha = alphas[max(nodes[node].tree, 0)]
+        alpha = np.float64(alphas[max(nodes[node].tree, 0)])
         wanted[node] = min(max(int(np.ceil(alpha * total)), 1), total)
     chosen = 0
     while chosen < DIGITS - 1 and counts[node * DIGITS + chosen] < wanted[node]:

@@ -99,6 +99,7 @@ class State:
         self.score: Formula = bounded_score if is_bounded else plain_score
         self.has_subsets = bool((features["kind"] == SUBSET).any())
         self.settings = settings_of(params, bins, len(names), trees, total_rows, groups.shape[1])
+        self.is_restricted = bool(self.settings["by_node"] < len(names) or groups.size)
         self.gradients = xp.empty(2 * trees * bins.rows, np.float32)
         self.tally, self.scales, self.noise = xp.zeros(trees * TALLY, np.int64), xp.ones(2 * trees), xp.zeros(trees)
         self.level = xp.zeros(3, np.int32)  # the current level's first node and its size; the level before's first
