@@ -41,9 +41,13 @@ class Estimator(BaseEstimator):
 
     tasks: tuple[str, ...]
     model_: Model
+    eval_metric: Any
+    importance_type: str | None
+    n_jobs: int | None
 
     def __init__(self, **params: Any) -> None:
-        vars(self).update({name: params.pop(name, None) for name in NAMES})
+        for name in NAMES:
+            setattr(self, name, params.pop(name, None))
         self._other_params = params  # XGBoost's other spellings, or mistakes; `fit` tells which
 
     __init__.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
@@ -106,9 +110,9 @@ class Estimator(BaseEstimator):
         raise NotImplementedError
 
     def _scoring(self, X: Any, iteration_range: tuple[int, int] | None = None) -> Model:
-        """The model, or its first rounds, once X is known to be wide enough."""
+        """The model, or its first rounds, once X is known to have the right width."""
         check_is_fitted(self)
-        shape = getattr(X, "shape", ())
+        shape: tuple[int, ...] = getattr(X, "shape", ())
         if len(shape) == 2 and shape[1] != self.n_features_in_ and not hasattr(X, "columns"):
             raise DataError(
                 f"X has {shape[1]} features, but {type(self).__name__} is expecting {self.n_features_in_} features "
@@ -128,21 +132,17 @@ class Estimator(BaseEstimator):
         iteration_range: tuple[int, int] | None = None,
     ) -> Any:
         model = self._scoring(X, iteration_range)
-        return (model.predict_margin if output_margin else model.predict)(X, base_margin, self._threads)
+        return (model.predict_margin if output_margin else model.predict)(X, base_margin, self.n_jobs)
 
     def apply(self, X: Any) -> Any:
-        return self._scoring(X).apply(X, self._threads)
+        return self._scoring(X).apply(X, self.n_jobs)
 
     def explain(self, X: Any) -> Any:
-        return self._scoring(X).explain(X, self._threads)
+        return self._scoring(X).explain(X, self.n_jobs)
 
     def evals_result(self) -> dict[str, dict[str, list[float]]]:
         check_is_fitted(self)
         return self.evals_result_
-
-    @property
-    def _threads(self) -> int | None:
-        return getattr(self, "n_jobs", None)
 
     @property
     def _model(self) -> Model:
@@ -162,7 +162,7 @@ class Estimator(BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """Shares that sum to 1. As in XGBoost, the default `importance_type` is "gain", the mean gain of a split."""
-        model, kind = self._model, getattr(self, "importance_type", None) or "gain"
+        model, kind = self._model, self.importance_type or "gain"
         if kind not in IMPORTANCES:
             raise ParameterError(f"importance_type must be one of {', '.join(map(repr, IMPORTANCES))}, not {kind!r}")
         total, count = (np.array(list(model.feature_importance(k).values())) if k else 1 for k in IMPORTANCES[kind])
@@ -179,12 +179,12 @@ class Estimator(BaseEstimator):
         model = self._model
         if not model.history or not model.params["early_stopping_rounds"]:
             raise AttributeError("best_score needs early stopping")
-        name, values = list(model.history.items())[-1]
-        return max(values) if self._rises(name) else min(values)
+        return (max if higher_is_better(self._metric) else min)(model.history[name_of(self._metric)])
 
-    def _rises(self, name: str) -> bool:
-        metrics = listed(getattr(self, "eval_metric", None))
-        return higher_is_better(metrics[-1] if metrics else name)
+    @property
+    def _metric(self) -> Any:
+        """The one that early stopping follows."""
+        return (listed(self.eval_metric) or [self._model.default_metric])[-1]
 
 
 class GPUBoostRegressor(RegressorMixin, Estimator):
@@ -225,7 +225,7 @@ class GPUBoostClassifier(ClassifierMixin, Estimator):
         return found if output_margin else self._as_given(found)
 
     def predict_proba(self, X: Any, *, base_margin: Any = None, iteration_range: tuple[int, int] | None = None) -> Any:
-        return self._scoring(X, iteration_range).predict_proba(X, base_margin, self._threads)
+        return self._scoring(X, iteration_range).predict_proba(X, base_margin, self.n_jobs)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         return accuracy_score(on_host(y), to_host(self.predict(X)), sample_weight=on_host(sample_weight))
@@ -271,11 +271,11 @@ class GPUBoostRanker(Estimator):
         return self._fit(rows, held_out, xgb_model, verbose)
 
     def score(self, X: Any, y: Any, qid: Any = None, sample_weight: Any = None) -> float:
-        """The last `eval_metric`, or else the objective's own."""
+        """The last `eval_metric`, or else the objective's own; negated if it is a loss."""
         model, rows = self._scoring(X), with_queries(Rows(X, y, sample_weight, qid), None)
         if rows.group is None:  # as in `fit`
             rows = Rows(X, y, group=np.zeros(len(y), np.int32))
-        metric = (listed(getattr(self, "eval_metric", None)) or [model.default_metric])[-1]
+        metric = self._metric
         value = model.evaluate(rows.X, y, rows.weight, rows.group, [metric])[name_of(metric)]
         return value if higher_is_better(metric) else -value
 

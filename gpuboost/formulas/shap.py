@@ -19,7 +19,8 @@ LEFT, RIGHT, ASTRAY = 0, 1, 2
 POINTS = 3
 LANES = 64  # rows whose stacks are interleaved
 
-# A fork's table is [part, point, course]. The first two parts go by its parent's course, and the others by its own.
+# A fork's table is [part, point, course]: `reach` and `credit` of the fork itself, by its parent's course; then the sum
+# and the credit of the leaves right under it, by its own.
 REACH, CREDIT, LEAF_SUM, LEAF_CREDIT, TABLE = 0, 9, 18, 27, 36
 # A frame of the stack is [part, lane].
 CHANCE, SUM, COURSE, FRAME = 0, POINTS * LANES, 2 * POINTS * LANES, (2 * POINTS + 1) * LANES
@@ -60,8 +61,8 @@ def tabulate(task: int, first: int, count: int, forks: Forks, points: Array, wei
             at = task * TABLE + 3 * point + course
             left = fork.left_leaf * reach(fork, LEFT, course, t)
             right = fork.right_leaf * reach(fork, RIGHT, course, t)
-            tables[at + REACH] = reach(parent, np.int64(fork.side), course, t) if fork.depth > 1 else 1.0
-            tables[at + CREDIT] = weight * credit(parent, np.int64(fork.side), course, t) if fork.depth > 1 else 0.0
+            tables[at + REACH] = reach(parent, fork.side, course, t) if fork.depth > 1 else 1.0
+            tables[at + CREDIT] = weight * credit(parent, fork.side, course, t) if fork.depth > 1 else 0.0
             tables[at + LEAF_SUM] = left + right
             tables[at + LEAF_CREDIT] = weight * (
                 left * credit(fork, LEFT, course, t) + right * credit(fork, RIGHT, course, t)
@@ -75,6 +76,10 @@ def get(array: Array, index: int) -> float:
 
 def put(array: Array, index: int, value: float) -> None:
     array[np.uint64(index)] = value
+
+
+def add(array: Array, index: int, amount: float) -> None:
+    atomic_add(array, np.uint64(index), np.int64(amount))  # type: ignore[arg-type]
 
 
 def pick_credit(tables: Array, at: int, course: float) -> float:
@@ -97,7 +102,7 @@ def steer(fork: Fork, members: Array, values: Array, row: int, lanes: int, stack
     if fork.members > 1:
         for lane in range(lanes):
             level = get(values, row + lane)
-            at = fork.first_member + count_below(members, np.int64(fork.first_member), fork.members - 1, level)
+            at = fork.first_member + count_below(members, fork.first_member, fork.members - 1, level)
             put(stack, here + lane, np.float64(members[at] == level) if get(stack, earlier + lane) == side else 2.0)
     else:
         for lane in range(lanes):
@@ -118,7 +123,7 @@ def descend(tables: Array, table: int, stack: Array, here: int, lanes: int, cred
             put(stack, at + CHANCE, chance)
             put(stack, at + SUM, chance * pick(tables, table + LEAF_SUM + 3 * point, course))
             total += chance * pick_credit(tables, table + LEAF_CREDIT + 3 * point, course)
-        atomic_add(credits, np.uint64(cell + lane), np.int64(total))
+        add(credits, cell + lane, total)
 
 
 def ascend(tables: Array, table: int, stack: Array, here: int, lanes: int, credits: Array, cell: int) -> None:
@@ -131,7 +136,7 @@ def ascend(tables: Array, table: int, stack: Array, here: int, lanes: int, credi
             leaves = get(stack, at)
             put(stack, at - FRAME, get(stack, at - FRAME) + leaves)
             total += leaves * pick_credit(tables, table + CREDIT + 3 * point, above)
-        atomic_add(credits, np.uint64(cell + lane), np.int64(total))
+        add(credits, cell + lane, total)
 
 
 def add_credits(

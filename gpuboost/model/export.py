@@ -75,11 +75,12 @@ def check_precision(model: "Model") -> None:
     columns, rounded = np.repeat(np.arange(len(edges.counts)), edges.counts), conditions(edges.values)
     twins = np.flatnonzero((rounded[1:] == rounded[:-1]) & (columns[1:] == columns[:-1]))
     twins = np.append(twins, twins + 1)
-    too_fine = [*(columns[twins] + 1j * edges.values[twins]), *(complex(*pair) for pair in model.too_fine)]
+    pairs = np.vstack([np.c_[columns[twins], edges.values[twins]], *model.too_fine])
+    too_fine = pairs[:, 0] + 1j * float32(pairs[:, 1])  # rounded, since an exact split's threshold is not an edge
     splits = np.flatnonzero((forest.feature >= 0) & (forest.member_counts == 0) & np.isfinite(forest.threshold))
     feature, threshold = forest.feature[splits], forest.threshold[splits]
     is_huge = (abs(threshold) > LARGEST) & (abs(threshold) < FROM_INFINITY)
-    for at in np.flatnonzero(np.isin(feature + 1j * threshold, too_fine) | is_huge)[:1]:
+    for at in np.flatnonzero(np.isin(feature + 1j * float32(threshold), too_fine) | is_huge)[:1]:
         refuse(
             f"column {model.columns[feature[at]].name!r} is split at {threshold[at]}, between values that collide in "
             "float32; shift or scale the column, or cast it to float32, and train again"
