@@ -161,7 +161,12 @@ def checked(name: str, value: Any, rule: Mapping[str, Any]) -> Any:
     if "kind" not in rule:
         return value
     kind, low, high, above = (rule[key] for key in ("kind", "low", "high", "above"))
-    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool) and abs(value) < math.inf
+    is_number = (
+        isinstance(value, numbers.Real)
+        and not isinstance(value, bool)
+        and value not in (-math.inf, math.inf)
+        and value == value
+    )
     if not is_number or kind(value) != value or not low <= value <= high or (above and value == low):
         wanted = "an integer" if kind is int else "a number"
         wanted += f" {'above' if above else 'from'} {low}" if low > -math.inf else ""

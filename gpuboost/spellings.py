@@ -21,7 +21,7 @@ SYNONYMS = {
 }
 
 # Switches that gpuboost lacks, with the settings that describe what it does anyway.
-FIXED = {
+FIXED: dict[str, list[object]] = {
     "booster": ["gbtree"],
     "enable_categorical": [True, False],
     "lambdarank_normalization": [True],

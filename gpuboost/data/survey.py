@@ -43,7 +43,10 @@ def survey(X: Any, params: Params, init: Encoding | None) -> tuple[Survey, dict[
         check_unique(table.names, among=table.names)
     else:
         table, is_matrix = Table(len(data), default_names(data.shape[1]), lambda j: data[:, j], is_named=False), True
-    categories = {column_index(table.names, column, "categorical") for column in wanted}
+    places = {name: place for place, name in enumerate(table.names)} if wanted else {}
+    categories = {
+        places[c] if isinstance(c, str) and c in places else column_index(table.names, c, "categorical") for c in wanted
+    }
     known = {}
     for index in sorted(categories) if is_matrix else range(len(table.names)):
         name = table.names[index]

@@ -33,7 +33,8 @@ def level_text(value: Any) -> str:
     if isinstance(value, bool | np.bool_):
         return "true" if value else "false"
     if isinstance(value, numbers.Real | Decimal):
-        return str(int(value)) if abs(value) != np.inf and value == int(value) else repr(float(value))  # type: ignore[call-overload]
+        number: Any = value
+        return str(int(number)) if abs(number) < np.inf and number == int(number) else repr(float(number))
     if isinstance(value, datetime.datetime):
         utc = value.astimezone(datetime.UTC).replace(tzinfo=None) if value.tzinfo else value
         return utc.isoformat().removesuffix("T00:00:00")
@@ -56,7 +57,7 @@ def category(codes: Any, values: list[Any]) -> RawColumn:
 def as_array(data: Any, dtype: Any = None) -> Any:
     """`asarray`, which alone would uncover a masked array's hidden values."""
     if isinstance(data, np.ma.MaskedArray):
-        return data.astype(np.float64 if data.dtype.kind in "fiub" else object).filled(np.nan)
+        return np.ma.filled(data.astype(np.float64 if data.dtype.kind in "fiub" else object), np.nan)
     return array_module(data).asarray(data, dtype)
 
 

@@ -132,7 +132,7 @@ class Scorer:
         """One summary a metric. Unless `portable`, they may hold device arrays."""
         needs_values = any(callable(metric) or not higher_is_better(metric) for metric in self.metrics)
         is_multiclass = OBJECTIVES[self.objective].task == "multiclass"
-        values = predictions(self.device, self.objective, margins) if needs_values or is_multiclass else None
+        values = predictions(self.device, self.objective, margins) if needs_values or is_multiclass else margins
         summaries: list[Any] = []
         for metric in self.metrics:
             if callable(metric) and targets.queries is not None:

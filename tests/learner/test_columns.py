@@ -210,7 +210,7 @@ def test_bad_columns_are_named(model, table, message):
 def test_training_refuses_columns_that_it_would_confuse_or_drop():
     with pytest.raises(DataError, match="'price' appears 2 times"):
         fit(pd.concat([TABLE, TABLE["price"]], axis=1))
-    with pytest.raises(DataError, match="'cuont'.*did you mean 'count'"):
+    with pytest.raises(DataError, match=r"'cuont'.*did you mean 'count'"):
         fit(TABLE, categorical=["cuont"])
     lists = pa.table({"indices": [[0]] * ROWS, "values": [[1.0]] * ROWS}).to_pandas(types_mapper=pd.ArrowDtype)
     with pytest.raises(DataError, match="leave out 'price'"):

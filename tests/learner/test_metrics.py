@@ -92,6 +92,6 @@ def test_ndcg_and_a_function_score_unsorted_queries_one_by_one(device):
         return sk.ndcg_score([2**y - 1], [scores], k=5)
 
     model = gpuboost.train(X, CLASS, group=QUERY, n_estimators=0, device="cpu")
-    expected = np.mean([ndcg(CLASS[QUERY == q], X[QUERY == q, 0]) for q in range(30)])
+    expected = np.mean([ndcg(CLASS[q == QUERY], X[q == QUERY, 0]) for q in range(30)])
     found = model.evaluate(on(device, X), CLASS, group=QUERY, metrics=["ndcg@5", ndcg], base_margin=X[:, 0])
     assert found == pytest.approx({"ndcg@5": expected, "ndcg": expected}, rel=1e-10)
