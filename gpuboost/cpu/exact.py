@@ -123,7 +123,7 @@ def scan(
     """`ends` is empty in the interleaved mode."""
     is_sorted = len(ends) > 0
     for tile in range(task, len(mixed) // 2, tasks):
-        cell, sign, scanned = mixed[2 * tile], np.int64(features[mixed[2 * tile + 1]].monotone), -1
+        cell, sign, scanned = mixed[2 * tile], features[mixed[2 * tile + 1]].monotone, -1
         for opened in range(count):
             if marks[cell * count + opened] != OPEN or nodes[first + opened].tree == scanned:
                 continue

@@ -126,11 +126,11 @@ def may_reach(
     if before_h == 0 or after_h == 0:
         return True
     for corner in range(4):
-        part_h = np.float64(h * corner)
-        part_g = np.float64(g * corner)
+        part_h = 1.0 * h * corner
+        part_g = 1.0 * g * corner
         if corner > 1 and up + down > 0.0:
             reach = down * h + g if corner == 2 else up * h - g
-            part_h = min(max(reach / (up + down), 0.0), np.float64(h))
+            part_h = min(max(reach / (up + down), 0.0), 1.0 * h)
             part_g = (up if corner == 2 else -down) * part_h
         elif corner > 1:
             return False
@@ -312,4 +312,4 @@ def extreme(
 def set_threshold(node: Node, feature: Feature, edges: Array, threshold: float) -> None:
     """Rows that had no say may lie between the neighbours, so the node's bin is the one that holds the threshold."""
     node.threshold = threshold
-    node.bin = count_below(edges, np.int64(feature.edge), feature.bins - 1, threshold)
+    node.bin = count_below(edges, int(feature.edge), feature.bins - 1, threshold)

@@ -3,8 +3,6 @@
 sides[trees, step] says which way each row last went, for the histogram builder to follow.
 """
 
-import numpy as np
-
 from gpuboost.formulas.hashing import is_sampled, round_key
 from gpuboost.formulas.intrinsics import Array
 from gpuboost.formulas.records import NUMBER, Bins, Features, Nodes, Rules, Settings
@@ -41,7 +39,7 @@ def move_by_bin(
 ) -> None:
     """This settles missing values, categories and all numbers but those in the threshold's bin, which go left."""
     for tree in range(settings.trees):
-        home = np.int64(homes[tree * settings.rows + row])
+        home = homes[tree * settings.rows + row]
         rule = rules[home & ~IDLE]
         if rule.children != 0:
             side = side_of(rule, members, home & ~IDLE, bin_of(bins, features, rule, row))

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuboost.collective import Collective
 from gpuboost.data.binned import Layout, lay_out
+from gpuboost.data.edges import Ragged, choose_ranges
 from gpuboost.data.matrices import size_of
 from gpuboost.data.sorted import SortedColumns, Tiles, count_entries
 from gpuboost.device import Device
@@ -29,6 +30,10 @@ class ExactBooster(Booster):
                 'which needs all of the rows in one place. Use one worker, or tree_method="hist"'
             )
         super().__init__(device, collective, train, valid, params)
+        # The model keeps edges only to tell where float32 is too coarse for an export, which the tiles' would not.
+        ranges = choose_ranges(device, Ragged(self.columns.values, self.columns.starts), params.max_bin)
+        self.start.edges = ranges.edges()
+        self.start.too_fine += ranges.too_fine(np.arange(len(self.start.columns)))
 
     def find_layout(self) -> Layout:
         device, problem, encoding, train = self.device, self.problem, self.problem.encoding, self.problem.train

@@ -15,7 +15,7 @@ import gpuboost
 from gpuboost.data import sorted as sorted_columns
 from gpuboost.data.rows import Rows
 from gpuboost.device import move, to_host
-from gpuboost.errors import ParameterError
+from gpuboost.errors import ModelFileError, ParameterError
 from gpuboost.learning import exact, fit
 from gpuboost.learning.exact_builder import ExactBuilder
 from gpuboost.params import Params
@@ -233,6 +233,16 @@ def test_a_fit_goes_on_from_a_model_or_a_checkpoint(tmp_path):
     X[np.nanargmax(X[:, 0]), 0] += 1  # which leaves it in its bin
     with pytest.warns(UserWarning, match="starts over"):
         train(X, y, n_estimators=4, checkpoint=tmp_path)
+
+
+def test_export_refuses_only_what_float32_cannot_part(tmp_path):
+    X = np.array([[-1.0, 2.0**40], [1.0, 2.0**40 + 1], [1.0, 2.0**40 + 2], [-1.0, 2.0**40 + 4]] * 2)
+    model = train(X, X[:, 0] / 3, objective="reg:squarederror")
+    model.to_xgboost(tmp_path / "model.json")
+    theirs = xgboost.Booster(model_file=tmp_path / "model.json").inplace_predict(X, validate_features=False)
+    np.testing.assert_allclose(theirs, model.predict(X), rtol=1e-5)
+    with pytest.raises(ModelFileError, match="collide in float32"):
+        train(X, [0.5, 0.7, 9, 9.5] * 2).to_xgboost(tmp_path / "model.json")
 
 
 def test_columns_without_entries_grow_no_split(device):
