@@ -20,7 +20,8 @@ FAN_IN = 8
 
 def one_hot(df: Any, columns: list[Hashable]) -> tuple[da.Array, list[str]]:
     require_columns(df, columns)
-    parts = narrowed(df, columns).to_delayed()
+    with dask.config.set({"optimization.tune.active": False}):  # tuning would merge the narrowed partitions
+        parts = narrowed(df, columns).to_delayed()
     surveys = [dask.delayed(_survey)(part, columns) for part in parts]
     while len(surveys) > 1:
         surveys = [dask.delayed(_merge)(surveys[i : i + FAN_IN]) for i in range(0, len(surveys), FAN_IN)]

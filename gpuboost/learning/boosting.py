@@ -69,6 +69,7 @@ def fit(
     resume: Model | None = None,
     resumable: bool = False,
     on_binned: Callable[[], None] | None = None,
+    on_round: Callable[[Progress], None] | None = None,
     warn: Callable[[str], None] = warnings.warn,
 ) -> Model:
     """Every worker of the collective calls this with its own batches, and all get the same model.
@@ -96,6 +97,8 @@ def fit(
             for name, value in booster.boost().items():
                 history[name].append(value)
             progress.rounds += 1
+            if on_round is not None:  # unlike a callback it cannot stop the fit, so the workers need not confer
+                on_round(progress)
             if has_callbacks and any(collective.allgather(any([callback(progress) for callback in callbacks]))):
                 stopping.has_stopped(history)
                 break

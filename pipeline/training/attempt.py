@@ -112,7 +112,7 @@ class Attempt:
                 return model
             gone = sorted(set(self.addresses) - self.client.nthreads().keys())
             interruptions = [o.error for o in self.outcomes.values() if isinstance(o.error, Interrupted)]
-            if not gone and not interruptions:
+            if not gone and not self.outcomes:
                 continue
             silent = [address for address in self.addresses if address not in self.outcomes and address not in gone]
             late = [error.late for error in interruptions if error.late]

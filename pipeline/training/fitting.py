@@ -83,10 +83,11 @@ def _fit_here(
     model = learning.fit(
         loaders[0],
         loaders[1] if len(loaders) > 1 else {},
-        dataclasses.replace(params, callbacks=[*listed(checkpoint), reporter, *listed(params.callbacks)]),
+        dataclasses.replace(params, callbacks=[*listed(checkpoint), *listed(params.callbacks)]),
         resume=monitor.snapshot,
         resumable=checkpoint is not None,
         on_binned=tables.clear,
+        on_round=reporter,
     )
     monitor.report(reporter.rounds)
     return model

@@ -20,8 +20,9 @@ from gpuboost import learning
 from gpuboost.collective import Collective, Solo
 from gpuboost.data.rows import Rows
 from gpuboost.device import resolve
+from gpuboost.learning.boosting import Progress
 from gpuboost.model import Model
-from gpuboost.params import Params, listed
+from gpuboost.params import Params
 from gpuboost.pipeline.collectives.host import HostCollective
 from gpuboost.pipeline.collectives.links import Links, event_loop
 from gpuboost.pipeline.collectives.turns import take_turn
@@ -98,13 +99,17 @@ class Rank:
 
     def _fit(self, share: list[dict[int, Key]], reporter: Reporter) -> Model:
         train, valid = ({number: partial(self._load, key) for number, key in keys.items()} for keys in [*share, {}][:2])
+
+        def on_round(progress: Progress) -> None:
+            reporter(progress)
+            self.links.check()
+
         with self.links, ExitStack() as stack:
             device, collective = self._join(stack)
             params = dataclasses.replace(
                 self.job.params,
                 device=device,
                 n_jobs=self.job.params.n_jobs or self.worker.state.nthreads,
-                callbacks=(reporter, *listed(self.job.params.callbacks), lambda _: self.links.check()),
             )
             try:
                 return learning.fit(
@@ -115,6 +120,7 @@ class Rank:
                     resume=self.job.resume,
                     resumable=True,
                     on_binned=partial(self._tell, "binned", self.worker.address),
+                    on_round=on_round,
                     warn=partial(self._tell, "warning"),
                 )
             except Exception:

@@ -21,7 +21,7 @@ LONG_FIT_SECONDS = 1.0
 
 
 class Reporter:
-    """A training callback that hands on rounds in batches, and a snapshot now and then."""
+    """Called after each round. Hands on rounds in batches, and a snapshot now and then."""
 
     def __init__(
         self, on_rounds: Callable[[list[Round]], None] | None, on_snapshot: Callable[[Model], None] | None

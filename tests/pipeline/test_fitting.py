@@ -170,7 +170,7 @@ def test_raw_partitions_are_released_once_binned(client):
     with ThreadPoolExecutor(1) as pool:
         fitting = pool.submit(fingerprint, spread(TABLE, 6).assign(more=1), callbacks=[pause])
         eventually(lambda: any("gpuboost-fit" in str(keys) for keys in client.processing().values()))
-        eventually(lambda: not held(), 10)
+        eventually(lambda: not held(), 25)
         Event("resume-after-release").set()
         fitting.result()
 

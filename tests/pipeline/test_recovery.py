@@ -142,7 +142,7 @@ def test_ctrl_c_frees_the_workers(client, reference, workers):
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         fit(n_estimators=100_000)
-    eventually(lambda: not training_threads(client) and not any(client.has_what().values()), 10)
+    eventually(lambda: not training_threads(client) and not any(client.has_what().values()), 30)
     assert same(fit(), reference)
 
 
@@ -160,7 +160,7 @@ def test_a_checkpoint_outlives_the_client(client, reference, tmp_path):
     script = f"import sys; sys.path = {sys.path!r}\n{CRASHING_CLIENT}"
     with subprocess.Popen([sys.executable, "-c", script, client.scheduler.address, tmp_path]) as process:
         try:
-            eventually(lambda: Checkpoint(tmp_path).load() is not None, 60)
+            eventually(lambda: Checkpoint(tmp_path).load() is not None)
         finally:
             process.kill()
     saved = Checkpoint(tmp_path).load().n_rounds

@@ -45,6 +45,7 @@ def test_predictions_line_up_with_their_frame(model, tmp_path):
     both = df.assign(score=scores["probability_yes"]).compute()
     np.testing.assert_array_equal(both["score"], model.predict_proba(TABLE)[:, 1])
     assert [len(part) for part in partitions(scores)] == [len(part) for part in partitions(df)]
+    assert df.gpuboost.one_hot("city")[0].chunks[0] == (500,) * 6
 
 
 def test_scoring_is_lazy_and_its_graph_holds_the_model_once(model):

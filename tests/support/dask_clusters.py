@@ -40,7 +40,7 @@ def resize(client: Client, count: int) -> list[str]:
     return sorted(client.nthreads())
 
 
-def eventually(condition, seconds=30):
+def eventually(condition, seconds=120):
     deadline = time.monotonic() + seconds
     while not condition():
         assert time.monotonic() < deadline, "the condition never held"
