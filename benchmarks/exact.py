@@ -27,6 +27,7 @@ from gpuboost.learning.exact_builder import ExactBuilder
 PAPER = {name: SHAPES[name] for name in ("yahoo", "bosch", "higgs-12")}
 TABLE_27 = {"yahoo": 4.03, "bosch": 8.28, "higgs-12": 11.32}  # GB
 DEEP = {
+    "higgs-20": SHAPES["higgs"].but(max_depth=20),
     "depth-20": Case(partial(binary, 1_000_000, 28), {"max_depth": 20}),
     "lossguide": Case(partial(binary, 1_000_000, 28), {"grow_policy": "lossguide", "max_leaves": 255, "max_depth": 0}),
 }
@@ -35,7 +36,13 @@ SMALL = {
     "bosch": Case(partial(binary, 53_500, 968, missing=0.8, cut=2.75)),
     "higgs-12": Case(partial(binary, 525_000, 28), {"max_depth": 12}),
 }
-SWEEPS = {"bosch": range(7), "higgs-12": (0, 6, 9, 11, 12), "depth-20": (8, 12, 16, 20), "lossguide": (8, 12, 1000)}
+SWEEPS = {  # interleaved levels, and rounds
+    "bosch": (range(7), 12),
+    "higgs-12": ((0, 6, 12), 4),
+    "higgs-20": ((12, 14, 20), 3),
+    "depth-20": ((12, 14, 20), 4),
+    "lossguide": ((12, 14, 1000), 8),
+}
 
 
 def round_times(case: Case, data: Data, device: str, rounds: int) -> tuple[float, np.ndarray, np.ndarray]:
@@ -51,20 +58,27 @@ def round_times(case: Case, data: Data, device: str, rounds: int) -> tuple[float
     return marks[2] - marks[0], 1e3 * np.diff(marks[2:]), to_host(predict(data.X_valid[:10_000]))
 
 
+def unbounded() -> Any:
+    """As if slopes were so steep that no tile could be ruled out: the most that any round can cost."""
+    return patch("gpuboost.cuda.exact.Exact.find_slopes", lambda self, batch: self.slopes.fill(1e30))
+
+
 def speed(name: str, case: Case, data: Data, rounds: int) -> None:
     xp = open_device("cuda").xp
     round_times(case, data, "cuda", 2)
     xp.get_default_memory_pool().free_all_blocks()
     peak = peak_bytes(lambda: round_times(case, data, "cuda", 3), xp) / 1e9
     start, times, _ = round_times(case, data, "cuda", rounds)
+    with unbounded():
+        worst = round_times(case, data, "cuda", 4)[1].mean()
     print(
         f"{name}: {times.mean():.1f} ms a round over {rounds} (first ten {times[:10].mean():.1f}, last ten "
-        f"{times[-10:].mean():.1f}); {start:.2f} s to sort and grow two; {peak:.2f} GB above the input, which is "
-        f"{data.X.nbytes / 1e9:.2f} (Table 27: {TABLE_27[name]})"
+        f"{times[-10:].mean():.1f}, every tile scanned {worst:.1f}); {start:.2f} s to sort and grow two; "
+        f"{peak:.2f} GB above the input, which is {data.X.nbytes / 1e9:.2f} (Table 27: {TABLE_27[name]})"
     )
 
 
-def profile(name: str, case: Case, data: Data, levels: int, last: int = 10) -> None:
+def profile(name: str, case: Case, data: Data, last: int = 10) -> None:
     """Each launch of one round, in microseconds."""
     from kernels import microseconds, timed
 
@@ -80,10 +94,9 @@ def profile(name: str, case: Case, data: Data, levels: int, last: int = 10) -> N
     with (
         patch.object(Kernels, "launch", watched),
         patch.object(ExactBuilder, "repeated", lambda self, work: work),
-        patch.object(ExactBuilder, "interleaved_levels", levels),
     ):
         ours(case.but(tree_method="exact", n_estimators=last), data, "cuda", rounds.append)
-    print(f"{name}, {levels} interleaved levels, round {last}:")
+    print(f"{name}, round {last}:")
     for kernel, events in launches.items():
         if sum(times := list(map(microseconds, events))) > 100:
             print(f"  {kernel:20}{sum(times):7.0f} :", *(f"{each:.0f}" for each in times[:20]))
@@ -140,7 +153,7 @@ def main() -> None:
     for name in given.shapes:
         if "cpu" in parts and name in SMALL:
             data = SMALL[name].make(np)
-            sweep(name, SMALL[name], data, "cpu", (4, 1000), 6)
+            sweep(name, SMALL[name], data, "cpu", (0, 4, 1000), 6)
             xgboost_exact(name, SMALL[name], data, 6)
         if not parts & ({"speed", "kernels", "sweep", "xgboost"} if name in PAPER else {"sweep"}):
             continue
@@ -149,11 +162,12 @@ def main() -> None:
         if "speed" in parts and name in PAPER:
             speed(name, case, data, given.rounds)
         if "kernels" in parts and name in PAPER:
-            profile(name, case, data, ExactBuilder.interleaved_levels)
-        if "kernels" in parts and name == "higgs-12":
-            profile(name, case, data, 0, last=3)
+            profile(name, case, data)
         if "sweep" in parts and name in SWEEPS:
-            sweep(name, case, data, "cuda", SWEEPS[name], 12 if name == "bosch" else 5)
+            sweep(name, case, data, "cuda", *SWEEPS[name])
+        if "sweep" in parts and name in SWEEPS and name in PAPER:
+            with unbounded():
+                sweep(f"{name}, every tile scanned", case, data, "cuda", SWEEPS[name][0], 4)
         if "xgboost" in parts and name in PAPER:
             xgboost_exact(name, case, data)
 
