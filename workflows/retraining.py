@@ -22,6 +22,7 @@ from gpuboost.workflows.settings import Data, Workflow
 
 PROFILE = "data/profile.json"
 FINDINGS_SHOWN = 5
+COLUMNS_SHOWN = 60
 
 Say = Callable[[str], None]
 
@@ -143,7 +144,13 @@ def _register(name: str, model: Model, run_id: str, metadata: dict[str, Any]) ->
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
     tags = {"gpuboost.decision": "undecided"}
-    return str(client.create_model_version(name, logged.model_uri, run_id, tags, model_id=logged.model_id).version)
+    # Indented and quoted, so that MLflow's page shows a column's name as code and never as markup.
+    columns = "".join(f"\n    {column.kind:9}{column.name!r:.60}" for column in model.columns[:COLUMNS_SHOWN])
+    text = f"Input columns ({len(model.columns):,}):\n{columns}"
+    version = client.create_model_version(
+        name, logged.model_uri, run_id, tags, description=text, model_id=logged.model_id
+    )
+    return str(version.version)
 
 
 def _report_drift(champion: Entrant, now: dict[str, drift.Tally], say: Say) -> list[str]:

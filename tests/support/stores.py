@@ -39,11 +39,11 @@ def name(request, tmp_path, tmp_path_factory):
         yield unique
 
 
-def wait_until(condition, seconds=60):
+def wait_until(condition, seconds=60, pause=0.1):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "timed out"
-        time.sleep(0.1)
+        time.sleep(pause)
     return result
 
 

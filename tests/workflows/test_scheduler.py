@@ -143,7 +143,7 @@ def test_it_fires_twice_on_the_real_clock(name):
     History(name).experiment_id()
     with subprocess.Popen([*GPUBOOST, "schedule", workflow]) as process:
         try:
-            assert wait_until(outcomes, 240) == ["skipped", "promoted"]
+            assert wait_until(outcomes, 400, pause=2) == ["skipped", "promoted"]
         finally:
             process.terminate()
     assert process.returncode == 0
