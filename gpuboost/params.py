@@ -57,8 +57,8 @@ class Params:
     categorical_split: str = choice("one_hot", "subset")
     max_cat_to_onehot: int = ranged(4, int, 1)
     max_cat_threshold: int = ranged(MAX_MEMBERS, int, 1, MAX_MEMBERS)
-    cat_smooth: float = ranged(10.0, float)
-    cat_penalty: float = ranged(5.0, float)
+    cat_smooth: float = ranged(100.0, float)
+    cat_penalty: float = ranged(3.0, float)
     missing: float = math.nan
     huber_slope: float = ranged(1.0, float, above=True)
     quantile_alpha: Any = 0.5

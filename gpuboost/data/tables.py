@@ -145,6 +145,8 @@ def read_cudf(series: Any, name: str, as_category: bool) -> RawColumn:
     import cudf
     import cupy
 
+    from gpuboost.cuda.strings import factorize
+
     dtype = series.dtype
     if isinstance(dtype, cudf.ListDtype | cudf.StructDtype):
         raise DataError(f"column {name!r} holds lists or other nested values")
@@ -158,5 +160,7 @@ def read_cudf(series: Any, name: str, as_category: bool) -> RawColumn:
         ticks = naive.astype("int64").to_cupy(na_value=0)
         values = cupy.where(series.isna().to_cupy(), np.nan, from_ticks(ticks, naive.dtype))
         return RawColumn("date" if dtype.kind == "M" else "number", values)
+    if found := factorize(series):
+        return category(*found)
     codes, values = (series.nans_to_nulls() if dtype.kind == "f" else series).factorize()
     return category(cupy.asarray(codes), values.to_arrow().to_pylist())

@@ -176,4 +176,5 @@ def test_subsets_find_many_levels_at_once_and_pass_over_noise(device):
     def error(**more):
         return gpuboost.train(table, y, max_depth=2, **params, **more).evaluate(table, signal)["rmse"]
 
-    assert 2 * error(categorical_split="subset") < min(error(), error(categorical_split="subset", cat_penalty=0))
+    firm, default, lax = (error(categorical_split="subset", cat_penalty=penalty) for penalty in (5, None, 0))
+    assert max(2 * firm, default) < min(error(), lax)
