@@ -110,10 +110,10 @@ def on_host(make: Callable[[Any], Data], xp: Any) -> Data:
 
 
 def flights(xp: Any) -> Data:
-    from gpuboost.workflows.example import flight_table
+    from gpuboost.workflows.example import _flights
 
-    frame = flight_table().sample(frac=1, random_state=0).select_dtypes(exclude="datetime")
-    return split(frame.drop(columns="late"), frame["late"].to_numpy(np.float32), len(frame) * 4 // 5)
+    frame = _flights().dropna(subset="late").sample(frac=1, random_state=0).drop(columns="date")
+    return split(frame.drop(columns="late"), (frame["late"] == "yes").to_numpy(np.float32), len(frame) * 4 // 5)
 
 
 HIGGS = Case(partial(binary, 10_500_000, 28))

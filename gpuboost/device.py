@@ -2,7 +2,7 @@
 
 import importlib
 import importlib.util
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from functools import cache
 from typing import TYPE_CHECKING, Any, Protocol
 
@@ -92,6 +92,14 @@ def device_of(data: Any) -> str:
 def array_module(data: Any) -> Any:
     """NumPy or CuPy, whichever works where `data` lives."""
     return importlib.import_module("cupy") if device_of(data) == "cuda" else np
+
+
+def pooled(data: Any) -> AbstractContextManager[Any]:
+    """Importing cuDF sends each of CuPy's allocations to the driver, which is slow for many small ones."""
+    if not type(data).__module__.startswith("cudf"):
+        return nullcontext()
+    cupy = array_module(data)
+    return cupy.cuda.using_allocator(cupy.get_default_memory_pool().malloc)
 
 
 def to_host(array: Any) -> np.ndarray:

@@ -5,7 +5,7 @@ import pytest
 from gpuboost.device import has_gpu
 
 os.environ.update(
-    OMP_WAIT_POLICY="passive",  # tests share few cores with worker processes, where spinning threads stall each other
+    OMP_WAIT_POLICY="passive",  # for XGBoost: its spinning threads stall on the few cores that tests share
     MLFLOW_DISABLE_TELEMETRY="true",
     DO_NOT_TRACK="true",
     PREFECT_SERVER_ANALYTICS_ENABLED="false",

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuboost.cpu import prediction, ranking
-from gpuboost.cpu.compiler import MAX_THREADS, run
+from gpuboost.cpu.compiler import run
+from gpuboost.cpu.threads import MAX_THREADS
 from gpuboost.formulas.intrinsics import Formula, plug, slot
 
 if TYPE_CHECKING:

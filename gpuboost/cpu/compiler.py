@@ -1,11 +1,7 @@
-"""Compiles formulas and kernels with Numba, and runs their tasks on its threads.
-
-All kernels share one parallel loop, which calls them by address. A `prange` in each would triple the compile time.
-"""
+"""Compiles formulas and kernels with Numba, and launches them."""
 
 import hashlib
 import threading
-from contextlib import nullcontext
 from functools import cache
 from types import FunctionType
 from typing import Any
@@ -17,14 +13,11 @@ from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
 from gpuboost.cpu.intrinsics import SUPPLIED
+from gpuboost.cpu.threads import TASK, TEAM, WORD, spread
 from gpuboost.formulas.intrinsics import Formula
 
 # Kernels allocate nothing, so they count no references.
 OPTIONS: dict[str, Any] = {"error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True, "no_cpython_wrapper": True}
-WORD = ir.IntType(64)
-TASK = ir.FunctionType(ir.VoidType(), [WORD, WORD])
-MAX_THREADS: int = numba.get_num_threads()  # also starts the threads, which cached kernels expect
-ONE_AT_A_TIME = threading.Lock() if numba.threading_layer() == "workqueue" else nullcontext()  # it aborts otherwise
 COMPILING = threading.Lock()
 
 
@@ -35,11 +28,11 @@ def call_compiled(context: Any, builder: Any, address: Any, types: list[Any], va
 
 
 @intrinsic
-def dispatch(typing: Any, loop: Any, tasks: Any, call: Any) -> Any:
+def dispatch(typing: Any, loop: Any, board: Any, tasks: Any, call: Any) -> Any:
     """Have the `spread` at `loop` run call[0](task, *call[1]), through a C function that unpacks `call`."""
 
     def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        stored = cgutils.alloca_once_value(builder, values[2])
+        stored = cgutils.alloca_once_value(builder, values[3])
         function = ir.Function(builder.module, TASK, "task")
         function.linkage = "internal"
         inner = ir.IRBuilder(function.append_basic_block())
@@ -48,30 +41,13 @@ def dispatch(typing: Any, loop: Any, tasks: Any, call: Any) -> Any:
         call_compiled(context, inner, kernel, [numba.int64, *call[1]], given)
         inner.ret_void()
         addresses = [builder.ptrtoint(pointer, WORD) for pointer in (function, stored)]
-        call_compiled(context, builder, values[0], [numba.int64] * 3, [*addresses, values[1]])
+        call_compiled(context, builder, values[0], [numba.int64] * 4, [values[1], *addresses, values[2]])
 
-    return numba.void(loop, tasks, call), generate
-
-
-@intrinsic
-def call_task(typing: Any, function: Any, call: Any, task: Any) -> Any:
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        builder.call(builder.inttoptr(values[0], TASK.as_pointer()), values[1:])
-
-    return numba.void(numba.int64, numba.int64, numba.int64), generate
+    return numba.void(loop, board, tasks, call), generate
 
 
-@numba.njit("void(int64, int64, int64)", parallel=True, cache=True)
-def spread(function: int, call: int, tasks: int) -> None:
-    if tasks == 1:
-        call_task(function, call, 0)
-        return
-    for task in numba.prange(tasks):
-        call_task(function, call, task)
-
-
-def launch(loop: int, tasks: int, kernel: int, *arguments: Any) -> None:
-    dispatch(loop, tasks, (kernel, arguments))
+def launch(loop: int, board: int, tasks: int, kernel: int, *arguments: Any) -> None:
+    dispatch(loop, board, tasks, (kernel, arguments))
 
 
 def address_of(function: Any) -> int:
@@ -108,11 +84,11 @@ class Kernel:
         types = (numba.int64, *map(numba.typeof, arguments))
         self.body = cached(kernel, f"{declare(kernel)}{types}", **OPTIONS)
         self.body.get_call_template(types, {})
-        self.launcher = cached(launch, f"{types}", nogil=True, no_cfunc_wrapper=True)
+        self.launcher = cached(launch, f"{launch.__code__.co_code!r}{types}", nogil=True, no_cfunc_wrapper=True)
         self.loop, self.address = address_of(spread), address_of(self.body)
 
-    def __call__(self, tasks: int, arguments: tuple[Any, ...]) -> None:
-        self.launcher(self.loop, tasks, self.address, *arguments)
+    def __call__(self, board: int, tasks: int, arguments: tuple[Any, ...]) -> None:
+        self.launcher(self.loop, board, tasks, self.address, *arguments)
 
 
 KERNELS: dict[tuple[Any, ...], Kernel] = {}
@@ -130,16 +106,12 @@ def compiled(kernel: Formula, arguments: tuple[Any, ...]) -> Kernel:
 def run(kernel: Formula, tasks: int, *arguments: Any) -> None:
     """Call kernel(task, *arguments) for each task, a thread each."""
     function = compiled(kernel, arguments)
-    if tasks == 1:
-        function(1, arguments)
+    if tasks == 1 or not TEAM.turn.acquire(blocking=False):
+        function(0, tasks, arguments)
         return
-    with ONE_AT_A_TIME:
-        if tasks == MAX_THREADS:
-            function(tasks, arguments)
-            return
-        before = numba.get_num_threads()
-        numba.set_num_threads(min(tasks, MAX_THREADS))
-        try:
-            function(tasks, arguments)
-        finally:
-            numba.set_num_threads(before)
+    try:
+        if TEAM.size < tasks:
+            TEAM.grow(tasks)
+        function(TEAM.address, tasks, arguments)
+    finally:
+        TEAM.turn.release()

@@ -61,6 +61,11 @@ def emit_prefetch(builder: Any, address: Any) -> None:
 i8, f8, void = numba.int64, numba.float64, numba.void
 supply(intrinsics.bits_of, i8(f8), lambda b, x: b.bitcast(x, I64))
 supply(intrinsics.from_bits, f8(i8), lambda b, x: b.bitcast(x, F64))
+supply(
+    intrinsics.flag,
+    i8(numba.boolean),
+    lambda b, x: b.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [b.zext(x, I64)], side_effect=False),
+)
 supply(intrinsics.byte_at, i8(i8), lambda b, at: b.zext(load(b, at, I8), I64))
 supply(intrinsics.int32_at, i8(i8), lambda b, at: b.sext(load(b, at, I32), I64))
 supply(intrinsics.int64_at, i8(i8), lambda b, at: load(b, at, I64))

@@ -15,7 +15,7 @@ from gpuboost.learning.state import Batch, Loss, State
 
 WARPS, TILE = 8, 256  # as in splits.cu
 NULL = 0
-SEARCH_BLOCKS = 4
+SEARCH_BLOCKS = 3
 ROUTE_THREADS, ROUTE_ROWS = 512, 16
 WIDE_LEVEL = 256  # nodes
 

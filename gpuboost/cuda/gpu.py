@@ -14,9 +14,13 @@ from gpuboost.cuda.limits import limits
 if TYPE_CHECKING:
     from gpuboost.learning.queries import Queries
     from gpuboost.learning.state import Builder, State
-    from gpuboost.model.forest import Forest
 
 LONGEST_COUNTED = 1 << 14  # rows of a query. Ranking by counting is quadratic, so past this it sorts.
+
+
+def team(queries: "Queries") -> int:
+    """Threads a row. The top rows of a long query each have many partners."""
+    return 1 if queries.longest <= 64 else 4 if queries.longest <= 512 else 32
 
 
 class GPU:
@@ -63,10 +67,14 @@ class GPU:
             return cupy.lexsort(cupy.stack([0.0 - scores, queries.of_row.astype(np.float64)])).astype(np.int32)
         order, rows = cupy.empty_like(queries.members), len(scores)
         groups = queries.of_row, queries.starts, queries.members
-        kernels("ranking.cu").launch("rank_rows", blocks(rows, 128), 128, rows, *groups, scores, order)
+        kernels("ranking.cu", TEAM=team(queries)).launch(
+            "rank_rows", blocks(rows, 128), 128, rows, *groups, scores, order
+        )
         return order
 
     def sum_pairs(self, queries: "Queries", order: Any, *arguments: Any) -> None:
         arguments[-1].data.memset_async(0, arguments[-1].nbytes)
         rows, groups = len(order), (queries.of_row, queries.starts)
-        kernels("ranking.cu").launch("sum_pairs", blocks(rows, 4), 128, rows, *groups, order, *arguments)
+        kernels("ranking.cu", TEAM=team(queries)).launch(
+            "sum_pairs", blocks(rows * team(queries), 128), 128, rows, *groups, order, *arguments
+        )

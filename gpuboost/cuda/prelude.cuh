@@ -21,6 +21,7 @@ INLINE i64 magnitude(i64 x) { return x < 0 ? -x : x; }
 
 INLINE i64 bits_of(double x) { return __double_as_longlong(x); }
 INLINE double from_bits(i64 bits) { return __longlong_as_double(bits); }
+INLINE i64 flag(bool condition) { return condition; }
 INLINE i64 byte_at(i64 address) { return __ldg((const u8*)address); }
 INLINE i64 int32_at(i64 address) { return __ldg((const int*)address); }
 INLINE i64 int64_at(i64 address) { return __ldg((const i64*)address); }
@@ -29,8 +30,8 @@ INLINE double float64_at(i64 address) { return __ldg((const double*)address); }
 INLINE void atomic_add(int* array, i64 index, i64 amount) { atomicAdd(array + index, (int)amount); }
 INLINE void atomic_add(i64* array, i64 index, i64 amount) { atomicAdd((u64*)array + index, (u64)amount); }
 
-template <class T> INLINE T warp_sum(T x) {
-  for (int distance = 16; distance; distance >>= 1) x += __shfl_xor_sync(ALL_LANES, x, distance);
+template <class T> INLINE T warp_sum(T x, int lanes = 32) {
+  for (int distance = lanes / 2; distance; distance >>= 1) x += __shfl_xor_sync(ALL_LANES, x, distance);
   return x;
 }
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpuboost.formulas.elementary import NAN
 from gpuboost.formulas.hashing import extend, mix
-from gpuboost.formulas.intrinsics import Array, bits_of, float32_at, float64_at, int32_at
+from gpuboost.formulas.intrinsics import Array, bits_of, flag, float32_at, float64_at, int32_at
 from gpuboost.formulas.records import FLOAT32, FLOAT64, NUMBER, STRIP, Feature, Features, Source, Sources
 
 ROW_BLOCK = 1024  # rows that take one strip of columns before moving to the next, which keeps both in cache
@@ -35,7 +35,7 @@ def count_below(values: Array, first: int, count: int, x: float) -> int:
     at = first
     while count > 1:
         half = count >> 1
-        at += half * np.int64(values[np.uint64(at + half - 1)] < x)
+        at += half & -flag(values[np.uint64(at + half - 1)] < x)
         count -= half
     return at - first + np.int64(values[np.uint64(at)] < x)
 

@@ -20,6 +20,11 @@ def from_bits(bits: int) -> float:
     return struct.unpack("d", struct.pack("q", bits))[0]
 
 
+def flag(condition: bool) -> int:
+    """1 or 0, as a number that the compiler cannot turn back into a branch."""
+    return int(condition)
+
+
 def byte_at(address: int) -> int:
     return ctypes.c_uint8.from_address(address).value
 

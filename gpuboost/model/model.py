@@ -15,7 +15,7 @@ from gpuboost.data.edges import Ragged
 from gpuboost.data.encoding import Encoding
 from gpuboost.data.matrices import Matrix, Sparse, slices
 from gpuboost.data.rows import Rows
-from gpuboost.device import Device, array_module, device_of, move, open_device, to_host
+from gpuboost.device import Device, array_module, device_of, move, open_device, pooled, to_host
 from gpuboost.errors import ParameterError
 from gpuboost.files import atomic
 from gpuboost.formulas.losses import OBJECTIVES
@@ -88,7 +88,8 @@ class Model:
     # Prediction
 
     def encoded(self, X: Any, n_jobs: int | None = None) -> tuple[Device, Matrix]:
-        matrix = self.encoding.encode(X)
+        with pooled(X):
+            matrix = self.encoding.encode(X)
         device = open_device("cuda" if "cuda" in (device_of(X), *map(device_of, matrix.arrays)) else "cpu", n_jobs)
         runs = list(slices(matrix, device.name, limit=1 << 62))
         return device, runs[0]

@@ -6,6 +6,7 @@ import pytest
 import scipy.sparse
 
 import gpuboost
+from gpuboost.data.tables import read_column
 from gpuboost.device import move, to_host
 from gpuboost.learning import memory
 
@@ -139,3 +140,13 @@ def test_device_input_gives_device_output():
     assert model.fingerprint() == gpuboost.train(X, y > 0, n_estimators=3, device="cpu").fingerprint()
     np.testing.assert_array_equal(model.predict_proba(move(X, "cuda")).get(), model.predict_proba(X))
     np.testing.assert_array_equal(model.predict(move(X, "cuda")).get(), model.predict(X))
+
+
+@pytest.mark.parametrize("levels", [1, 700, 400_000])
+def test_cudf_text_gets_the_codes_that_pandas_gives(levels):
+    cudf = pytest.importorskip("cudf")
+    numbers = np.random.default_rng(0).integers(0, levels, 500_000)
+    text = pd.Series(numbers).astype(str).replace({"1": "", "2": "é" * 300}).mask(numbers == 3)
+    raw = read_column(cudf.Series(text).iloc[37:])
+    assert len(raw.levels) == text.iloc[37:].nunique()
+    assert np.array([*raw.levels, "null"], object)[raw.values.get()].tolist() == text.iloc[37:].fillna("null").tolist()

@@ -27,7 +27,8 @@ VARIANTS = {
         dict(VALUE=f4, WORD=u4, COLUMN_BITS=12, ENTRY=f4, STAGED=True, ROWS=64, SLICES=8, **OFF),
         dict(VALUE=f8, WORD=u8, COLUMN_BITS=28, ENTRY=f8, STAGED=False, ROWS=256, SLICES=1, **ON),
     ],
-    "ranking.cu": [{}],
+    "ranking.cu": [dict(TEAM=4)],
+    "strings.cu": [dict(OFFSET=i4)],
     "routing.cu": [dict(THREADS=512, ROWS=16, PLACE=u1, PLAIN=True), dict(THREADS=512, ROWS=4, PLACE=u4, PLAIN=False)],
     "splits.cu": [
         dict(RESIDENT=4, SCORE=gain.plain_score, SUBSETS=False, RESTRICTED=False),
