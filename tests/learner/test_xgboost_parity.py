@@ -33,6 +33,12 @@ LABELS = {
 }
 
 
+def need_the_same_hessian(objective):
+    changed = ("reg:pseudohubererror", "count:poisson", "reg:gamma", "reg:tweedie", "multi:softprob")
+    if objective in changed and tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5):
+        pytest.skip(f"XGBoost 3.5 changed the hessian of {objective}")
+
+
 def assert_close(ours, theirs):
     np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5 * np.abs(theirs).max())
 
@@ -63,6 +69,7 @@ def both(objective, device, X=X, **params):
     ],
 )
 def test_objectives_and_their_metrics(objective, params, device):
+    need_the_same_hessian(objective)
     ours, theirs, history = both(objective, device, **params)
     values = ours.predict(X) if ours.classes is None else ours.predict_proba(X)
     assert_close(values[:, 1] if objective == "binary:logistic" else values, theirs.predict(xgboost.DMatrix(X)))
@@ -97,6 +104,7 @@ def test_monotone_constraints(device):
 
 
 def test_a_base_margin(device):
+    need_the_same_hessian("count:poisson")
     y, exposure = LABELS["count:poisson"], FILLED[:, 3] / 16
     params = {"objective": "count:poisson", "n_estimators": 10, "max_depth": 4}
     ours = gpuboost.train(X, y, WEIGHT, base_margin=exposure, device=device, **params)
