@@ -21,7 +21,7 @@ import numpy as np
 import pandas as pd
 import xgboost.collective
 import xgboost.dask
-from distributed import Client, LocalCluster, wait
+from distributed import Client, LocalCluster, futures_of, wait
 
 from gpuboost.pipeline import connect
 from gpuboost.pipeline.clusters import LOCAL
@@ -91,6 +91,26 @@ def training_loss(df: Any, scores: Any) -> float:
     return -np.log(np.where(y == 1, p, 1 - p)).mean()
 
 
+def calls(profiler: cProfile.Profile, pattern: str, count: int) -> str:
+    pstats.Stats(profiler, stream=(text := io.StringIO())).sort_stats("cumulative").print_stats(pattern, count)
+    return text.getvalue()
+
+
+def profile_prediction(client: Client, df: Any, options: argparse.Namespace) -> None:
+    def score(partition: Any, model: Any) -> str:
+        model.predict_frame(partition)
+        with cProfile.Profile() as profiler:
+            model.predict_frame(partition)
+        return calls(profiler, "", 35)
+
+    model = df.gpuboost.fit("label", n_estimators=options.rounds, device=options.device, progress=False, **PARAMS)
+    with cProfile.Profile() as profiler:
+        scores = df.gpuboost.predict(model).persist()
+    wait(scores)
+    print("planning the predictions:", calls(profiler, "", 40))
+    print("scoring one partition:", client.submit(score, futures_of(df)[0], model).result())
+
+
 def instrument(dask_worker: Any, profile: bool) -> None:
     """From here on, the worker times the stages of a fit and counts what it sends."""
     from gpuboost import learning
@@ -111,8 +131,7 @@ def instrument(dask_worker: Any, profile: bool) -> None:
         model = (profiler.runcall if profile else lambda f, *a, **k: f(*a, **k))(fit, *args, on_binned=binned, **kwargs)
         counts["rounds"] = time.perf_counter() - start - counts["binning"]
         if profile:
-            pstats.Stats(profiler, stream=(text := io.StringIO())).sort_stats("cumulative").print_stats("gpuboost", 45)
-            dask_worker.profile_text = text.getvalue()
+            dask_worker.profile_text = calls(profiler, "gpuboost", 45)
         return model
 
     def counted_allreduce(self: Any, array: Any) -> None:
@@ -144,6 +163,7 @@ def break_down(client: Client, df: Any, options: argparse.Namespace) -> None:
         )
     if options.profile:
         print(client.run(lambda dask_worker: dask_worker.profile_text)[worker])
+        profile_prediction(client, df, options)
 
 
 @contextmanager
@@ -163,7 +183,7 @@ def main() -> None:
     parser.add_argument("--partitions", type=int, default=8)
     parser.add_argument("--rounds", type=int, default=100)
     parser.add_argument("--runs", type=int, default=2)
-    parser.add_argument("--profile", action="store_true", help="also print the calls of a worker's fit")
+    parser.add_argument("--profile", action="store_true", help="also print the calls of a fit and a prediction")
     options = parser.parse_args()
     rows = options.rows or {"cuda": 10_000_000, "cpu": 1_000_000}[options.device]
 

@@ -1,5 +1,6 @@
 """A model applied to each partition where it lies."""
 
+import hashlib
 from collections.abc import Callable, Hashable
 from typing import Any
 
@@ -59,7 +60,8 @@ def _roles(df: Any, model: Model, given: dict[str, Any], used: list[str]) -> Rol
 
 def _shared(model: Model) -> Delayed:
     """One task that all the others depend on, so the model travels once to each worker, and again if one is lost."""
-    return dask.delayed(Model.from_bytes, pure=True)(model.to_bytes())
+    data = model.to_bytes()
+    return dask.delayed(Model.from_bytes)(data, dask_key_name=f"model-{hashlib.sha256(data).hexdigest()[:32]}")
 
 
 def _apply(

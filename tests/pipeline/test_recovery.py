@@ -2,6 +2,7 @@
 
 import _thread
 import random
+import signal
 import subprocess
 import sys
 import threading
@@ -132,8 +133,10 @@ def test_a_stalled_worker_is_named_and_the_next_fit_works(client, reference):
 
 
 @pytest.mark.parametrize("workers", [1, 2])
-def test_ctrl_c_frees_the_workers(client, reference, workers):
+def test_ctrl_c_frees_the_workers(client, reference, workers, request):
     resize(client, workers)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts with it ignored
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
 
     def interrupt():
         eventually(lambda: training_threads(client) == workers)
