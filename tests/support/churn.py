@@ -40,11 +40,9 @@ def write_workflow(name, table=None, *, top="plots = false", data='drop = ["id",
 
 def run_until_killed(workflow, store, function, when):
     """Run a workflow, and `kill -9` this process "before" or "after" the first call of `function`."""
-    from gpuboost.pipeline.training import reporting
     from gpuboost.workflows import run
 
     os.environ["MLFLOW_TRACKING_URI"] = store
-    reporting.SNAPSHOT_SECONDS = 0.0
     path, _, attribute = function.rpartition(".")
     owner = pkgutil.resolve_name(path)
     real = getattr(owner, attribute)
