@@ -92,7 +92,8 @@ def look(device: Device, collective: Collective, train: Loaders, valid: Loaders,
         is_weighted,
         first["base_margin"],
         first["at"],
-        *batches,
+        batches[0],
+        batches[1],
     )
 
 
@@ -160,7 +161,8 @@ def read_targets(device: Device, problem: Problem, side: int) -> Targets:
     if problem.objective.startswith("rank:"):
         codes, count = [np.empty(0, np.int32)], 0
         for batch in batches:
-            codes.append(batch.groups + count)  # type: ignore[operator]
+            assert batch.groups is not None
+            codes.append(batch.groups + count)
             count = int(codes[-1].max()) + 1
         queries = Queries.of(device, np.concatenate(codes), weights)
     return Targets(labels, weights, queries)

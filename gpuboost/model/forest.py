@@ -35,7 +35,7 @@ class Forest:
 
     def __post_init__(self) -> None:
         for name, dtype in ARRAYS.items():
-            setattr(self, name, np.require(getattr(self, name), dtype, "CW"))
+            setattr(self, name, np.require(getattr(self, name), dtype, ["C", "W"]))
 
     @classmethod
     def empty(cls, outputs: int) -> "Forest":
