@@ -37,13 +37,16 @@ def test_a_saved_model_documents_itself_and_loads_both_ways(tmp_path):
         generic.predict(rows.drop(columns="spend"))
 
 
-def test_a_matrix_model_takes_rows_as_lists(tmp_path):
+def test_a_matrix_model_takes_lists_and_sparse_records(tmp_path):
     X = np.random.default_rng(0).normal(size=(200, 3))
     model = gpuboost.train(X, X[:, 0] * 2, n_estimators=3)
     gr.save_model(model, tmp_path / "model")
     generic = mlflow.pyfunc.load_model(str(tmp_path / "model"))
-    for rows in (X[:4], X[:4].tolist()):
+    X[:4, 1] = 0
+    for rows in (X[:4], X[:4].tolist(), [{"indices": [2, 0], "values": [row[2], row[0]]} for row in X[:4]]):
         np.testing.assert_array_equal(generic.predict(rows)["prediction"], model.predict(X[:4]))
+    with pytest.raises(MlflowException, match="indices"):
+        generic.predict([{"indices": ["a"], "values": [1]}])
 
 
 def test_saving_never_overwrites_and_loading_names_a_foreign_folder(tmp_path):
