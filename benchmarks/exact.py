@@ -26,23 +26,14 @@ from gpuboost.learning.exact_builder import ExactBuilder
 
 PAPER = {name: SHAPES[name] for name in ("yahoo", "bosch", "higgs-12")}
 TABLE_27 = {"yahoo": 4.03, "bosch": 8.28, "higgs-12": 11.32}  # GB
-DEEP = {
-    "higgs-20": SHAPES["higgs"].but(max_depth=20),
-    "depth-20": Case(partial(binary, 1_000_000, 28), {"max_depth": 20}),
-    "lossguide": Case(partial(binary, 1_000_000, 28), {"grow_policy": "lossguide", "max_leaves": 255, "max_depth": 0}),
-}
+DEEP = {"higgs-20": SHAPES["higgs"].but(max_depth=20)}
 SMALL = {
     "yahoo": Case(partial(queries, 23_650, 700, 24), {"objective": "rank:ndcg"}),
     "bosch": Case(partial(binary, 53_500, 968, missing=0.8, cut=2.75)),
     "higgs-12": Case(partial(binary, 525_000, 28), {"max_depth": 12}),
 }
-SWEEPS = {  # interleaved levels, and rounds
-    "bosch": (range(7), 12),
-    "higgs-12": ((0, 6, 12), 4),
-    "higgs-20": ((12, 14, 20), 3),
-    "depth-20": ((12, 14, 20), 4),
-    "lossguide": ((12, 14, 1000), 8),
-}
+# Interleaved levels, where None is the default switch; and rounds.
+SWEEPS = {"bosch": (range(7), 12), "higgs-12": ((0, 6, 12), 4), "higgs-20": ((None, 20), 3)}
 
 
 def round_times(case: Case, data: Data, device: str, rounds: int) -> tuple[float, np.ndarray, np.ndarray]:
@@ -111,7 +102,7 @@ def sweep(name: str, case: Case, data: Data, device: str, choices: Any, rounds: 
     print(f"{name}, ms a round by interleaved levels:", *(f"{key}: {ms.mean():.1f};" for key, (ms, _) in found.items()))
 
 
-def xgboost_exact(name: str, case: Case, data: Data, rounds: int = 3) -> None:
+def xgboost_exact(name: str, case: Case, data: Data, rounds: int = 2) -> None:
     import xgboost
 
     params = DEFAULTS | case.params | {"tree_method": "exact"}
@@ -122,7 +113,10 @@ def xgboost_exact(name: str, case: Case, data: Data, rounds: int = 3) -> None:
         booster.update(matrix, number)
         marks.append(time.perf_counter())
     cores = len(os.sched_getaffinity(0))
-    print(f"{name}: XGBoost {xgboost.__version__} on {cores} cores, {1e3 * np.diff(marks).mean():.0f} ms a round")
+    print(
+        f"{name}: XGBoost {xgboost.__version__} on {cores} cores, {1e3 * np.diff(marks).mean():.0f} ms a round",
+        flush=True,
+    )
 
 
 def parity(folder: Path, device: str) -> None:
@@ -165,9 +159,9 @@ def main() -> None:
             profile(name, case, data)
         if "sweep" in parts and name in SWEEPS:
             sweep(name, case, data, "cuda", *SWEEPS[name])
-        if "sweep" in parts and name in SWEEPS and name in PAPER:
+        if "sweep" in parts and name == "higgs-12":
             with unbounded():
-                sweep(f"{name}, every tile scanned", case, data, "cuda", SWEEPS[name][0], 4)
+                sweep(f"{name}, every tile scanned", case, data, "cuda", SWEEPS[name][0], 3)
         if "xgboost" in parts and name in PAPER:
             xgboost_exact(name, case, data)
 

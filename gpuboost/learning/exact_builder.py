@@ -14,6 +14,8 @@ from gpuboost.formulas.gain import bounded_score
 from gpuboost.formulas.records import TRAIL
 from gpuboost.learning.state import Batch, Loss, State
 
+INTERLEAVED_BATCHES = 4  # the sorted mode begins at a level that needs more
+
 
 class Grouped(NamedTuple):
     """The sorted mode's copy of the entries, [trees, entries], where each node's are together within a tile."""
@@ -30,7 +32,7 @@ class ExactBuilder(ABC):
     Then the tiles that could hold a better one are scanned, entry by entry.
     """
 
-    interleaved_levels = 12
+    interleaved_levels: int | None = None  # fixes the switch, for tests and benchmarks
     movers: int  # threads that share the tile in which a node's threshold lies
 
     def __init__(self, state: State, tiles: Tiles, can_group: bool) -> None:
@@ -44,7 +46,7 @@ class ExactBuilder(ABC):
         )
         self.floors, self.slopes = xp.empty(state.slots), xp.empty(2 * state.slots)
         self.marks, self.trails = xp.empty(cells, np.uint8), self.records(cells, TRAIL)
-        self.width = state.trees
+        self.width, self.is_sorted = state.trees, False
         # Bins cannot route rows by an exact threshold, so the reducer is shown each tree's sides as a byte feature.
         self.bins, bins.record = bins.record, bins.record.copy()
         bins.record["bytes"], bins.record["row_step"], bins.record["lane_step"] = address(self.sides), 1, bins.step
@@ -62,7 +64,7 @@ class ExactBuilder(ABC):
         self.device.for_each(homes.start_row, state.bins.rows, state.settings, *draw, state.gradients, self.homes)
 
     def plant(self) -> None:
-        self.width = self.state.trees
+        self.width, self.is_sorted = self.state.trees, False
         self.reducer.plant()
 
     def build(self, batch: Batch) -> Any:
@@ -78,12 +80,19 @@ class ExactBuilder(ABC):
         tables = state.pool, self.tiles.is_mixed, self.floors, self.slopes, self.marks, self.trails
         tasks = count * int(state.settings["features"])
         each(exact.open_tiles, tasks, *scoring, *level, count, state.scales, *allowed, *tables)
-        is_sorted = self.can_group and batch.depth >= self.interleaved_levels
-        if is_sorted and batch.start == 0:
-            is_first = batch.depth == self.interleaved_levels
-            self.partition(is_first, max(1, min(batch.depth, (self.width - 1).bit_length())) if is_first else 1)
-        self.scan(batch, is_sorted)
+        if batch.start == 0 and self.is_sorted:
+            self.partition(is_first=False, bits=1)
+        elif batch.start == 0 and self.can_group and self.should_sort(batch.depth):
+            self.is_sorted = True
+            self.partition(is_first=True, bits=max(1, min(batch.depth, (self.width - 1).bit_length())))
+        self.scan(batch, self.is_sorted)
         self.choose(batch)
+
+    def should_sort(self, depth: int) -> bool:
+        """A partition costs as much as sorted scans save in about two batches, and the first several times that."""
+        if self.interleaved_levels is None:
+            return self.width > INTERLEAVED_BATCHES * self.state.slots
+        return depth >= self.interleaved_levels
 
     def expand(self) -> None:
         state, tiles, each = self.state, self.tiles, self.device.for_each

@@ -214,12 +214,19 @@ def test_dense_rows_and_batches_give_the_sparse_model(missing, device):
         assert fit(parts, {}, Params.of(**params)).fingerprint() == expected
 
 
-@pytest.mark.parametrize("levels", [INTERLEAVED, SORTED])
-def test_a_level_can_be_searched_in_batches(levels, device, monkeypatch):
+@pytest.mark.parametrize(("levels", "sorted_depths"), [(INTERLEAVED, set()), (SORTED, {0, 1, 2, 3, 4}), (None, {4})])
+def test_a_wide_level_is_searched_in_batches_and_sorted(levels, sorted_depths, device, monkeypatch):
     X, y = dense()
-    expected = train(X, y, max_depth=5).fingerprint()
-    monkeypatch.setattr(exact, "TABLE_BYTES", 50_000)
+    expected, search, seen = train(X, y, max_depth=5).fingerprint(), ExactBuilder.search, set()
+
+    def watched(builder, batch):
+        search(builder, batch)
+        seen.update([batch.depth] * builder.is_sorted)
+
+    monkeypatch.setattr(ExactBuilder, "search", watched)
+    monkeypatch.setattr(exact, "TABLE_BYTES", 35_000)  # two nodes a batch
     assert train(X, y, max_depth=5, levels=levels, device=device).fingerprint() == expected
+    assert seen == sorted_depths
 
 
 def test_a_fit_goes_on_from_a_model_or_a_checkpoint(tmp_path):
