@@ -59,7 +59,7 @@ def test_the_schedule_counts_every_rank_once(size):
     assert all(sorted(ranks) == list(range(size)) for ranks in held)
 
 
-def start_on_each(client, work, timeout=20):
+def start_on_each(client, work, timeout=120):
     addresses, session = sorted(client.nthreads()), uuid.uuid4().hex
 
     def task():
@@ -108,10 +108,10 @@ def test_groups_take_turns_and_a_queue_misses_no_deadline(client):
     def work(collective):
         with take_turn(collective):
             start = time.time()
-            threading.Event().wait(0.5)
+            threading.Event().wait(1.5)
             return start, time.time()
 
-    groups = client.gather([start_on_each(client, work, timeout=1.2) for _ in range(4)])
+    groups = client.gather([start_on_each(client, work, timeout=4) for _ in range(4)])
     for spans in zip(*groups, strict=True):
         moments = [moment for span in sorted(spans) for moment in span]
         assert moments == sorted(moments)

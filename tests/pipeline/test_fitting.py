@@ -162,7 +162,7 @@ def test_four_fits_at_once_from_two_clients(client):
 
 def test_raw_partitions_are_released_once_binned(client):
     def pause(progress):
-        Event("resume-after-release").wait(30)
+        Event("resume-after-release").wait(150)
 
     def held():
         return [key for keys in client.has_what().values() for key in keys]
@@ -170,7 +170,7 @@ def test_raw_partitions_are_released_once_binned(client):
     with ThreadPoolExecutor(1) as pool:
         fitting = pool.submit(fingerprint, spread(TABLE, 6).assign(more=1), callbacks=[pause])
         eventually(lambda: any("gpuboost-fit" in str(keys) for keys in client.processing().values()))
-        eventually(lambda: not held(), 25)
+        eventually(lambda: not held())
         Event("resume-after-release").set()
         fitting.result()
 

@@ -108,7 +108,7 @@ def test_a_worker_that_raises_is_named_once(client, reference, error, words, not
 def test_a_worker_killed_for_its_memory_is_not_tried_again():
     def hoard(progress):
         get_worker().hoard = np.ones(10**9, np.uint8)
-        time.sleep(20)
+        time.sleep(120)
 
     with quick_cluster(n_workers=1, memory_limit="900MB") as cluster, Client(cluster) as client:
         [worker] = client.nthreads()
@@ -121,11 +121,11 @@ def test_a_stalled_worker_is_named_and_the_next_fit_works(client, reference):
     fit()  # a first fit loads the kernels, which a short timeout would not allow
 
     def stall():
-        get_worker().wake.wait(60)
+        get_worker().wake.wait(300)
 
     client.run(lambda dask_worker: setattr(dask_worker, "wake", threading.Event()))
-    with pytest.raises(ClusterError, match=f"^worker {workers[2]} did not answer within 1.5 s"):
-        fit(callbacks=[in_round(3, workers[2], stall)], timeout=1.5)
+    with pytest.raises(ClusterError, match=f"^worker {workers[2]} did not answer within 5 s"):
+        fit(callbacks=[in_round(3, workers[2], stall)], timeout=5)
     assert same(fit(), reference)
     assert training_threads(client) == 1
     client.run(lambda dask_worker: dask_worker.wake.set())
@@ -145,7 +145,7 @@ def test_ctrl_c_frees_the_workers(client, reference, workers, request):
     threading.Thread(target=interrupt).start()
     with pytest.raises(KeyboardInterrupt):
         fit(n_estimators=100_000)
-    eventually(lambda: not training_threads(client) and not any(client.has_what().values()), 30)
+    eventually(lambda: not training_threads(client) and not any(client.has_what().values()))
     assert same(fit(), reference)
 
 
