@@ -38,7 +38,7 @@ class Clock(xgboost.callback.TrainingCallback):
 
 class Batches(xgboost.DataIter):
     def __init__(self, X: Any, y: Any) -> None:
-        super().__init__(cache_prefix="cache", on_host=True)
+        super().__init__(cache_prefix="cache", on_host=True, min_cache_page_bytes=0)  # a lone page would stay resident
         self.X, self.y, self.at = X, y, 0
 
     def next(self, give: Any) -> bool:
@@ -73,10 +73,14 @@ def main() -> None:
     print(f"copying the rest once a level {copying:.1f} ms, so {streamed.ms / max(copying, whole.ms):.2f}x the floor")
     print("same fingerprint:", model.fingerprint() == expected.fingerprint(), flush=True)
     params.pop("n_estimators")
+    free = cupy.cuda.runtime.memGetInfo()[0]
     with xgboost.config_context(use_cuda_async_pool=True):
         matrix = xgboost.ExtMemQuantileDMatrix(Batches(X, y), max_bin=255, cache_host_ratio=0.75)
         xgboost.train(params | {"device": "cuda"}, matrix, ROUNDS, callbacks=[theirs])
-    print(f"XGBoost with 75% on the host {theirs.ms:.1f} ms: {theirs.ms / streamed.ms:.2f}x ours")
+        held = free - cupy.cuda.runtime.memGetInfo()[0]
+    print(
+        f"XGBoost with 75% on the host {theirs.ms:.1f} ms: {theirs.ms / streamed.ms:.2f}x ours; it holds {held / 1e9:.1f} GB"
+    )
 
 
 if __name__ == "__main__":

@@ -42,6 +42,12 @@ class Device(Protocol):
     def session(self) -> AbstractContextManager[Any]:
         """The stream and the allocator of one fit."""
 
+    def trim(self) -> None:
+        """Give back the memory that the fit has finished with."""
+
+    def after_queued(self) -> AbstractContextManager[Any]:
+        """Within this, reads wait for the work queued by now, and not for what is queued later."""
+
     def builder(self, state: "State") -> "Builder": ...
 
     def rank(self, queries: "Queries", scores: Any) -> Any:

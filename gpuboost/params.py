@@ -60,6 +60,7 @@ class Params:
     cat_smooth: float = ranged(100.0, float)
     cat_penalty: float = ranged(3.0, float)
     missing: float = math.nan
+    softmax_hessian: str = choice("absolute", "variance")
     huber_slope: float = ranged(1.0, float, above=True)
     quantile_alpha: Any = 0.5
     tweedie_variance_power: float = ranged(1.5, float, 1, 1.999999, above=True)
@@ -103,6 +104,10 @@ class Params:
         from gpuboost.learning.metrics import check_names  # here, because the metrics need Params
 
         check_names(listed(self.eval_metric))
+
+    @property
+    def softmax_by_variance(self) -> bool:
+        return self.softmax_hessian == "variance"
 
     @property
     def alphas(self) -> list[float]:

@@ -53,6 +53,12 @@ class CPU:
     def session(self) -> AbstractContextManager[Any]:
         return nullcontext()
 
+    def trim(self) -> None:
+        pass
+
+    def after_queued(self) -> AbstractContextManager[Any]:
+        return nullcontext()
+
     def builder(self, state: "State") -> "Builder":
         from gpuboost.cpu.builder import Builder
 

@@ -67,6 +67,7 @@ supply(
     lambda b, x: b.asm(ir.FunctionType(I64, [I64]), "", "=r,0", [b.zext(x, I64)], side_effect=False),
 )
 supply(intrinsics.byte_at, i8(i8), lambda b, at: b.zext(load(b, at, I8), I64))
+supply(intrinsics.int16_at, i8(i8), lambda b, at: b.sext(load(b, at, ir.IntType(16)), I64))
 supply(intrinsics.int32_at, i8(i8), lambda b, at: b.sext(load(b, at, I32), I64))
 supply(intrinsics.int64_at, i8(i8), lambda b, at: load(b, at, I64))
 supply(intrinsics.float32_at, f8(i8), lambda b, at: b.fpext(load(b, at, F32), F64))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import cupy
@@ -50,12 +51,23 @@ class GPU:
     @contextmanager
     def session(self) -> Iterator[None]:
         """A pool of the fit's own, so that all of its memory goes back to the driver."""
-        pool = cupy.cuda.MemoryPool()
         try:
-            with cupy.cuda.using_allocator(pool.malloc):
+            with cupy.cuda.using_allocator(self.pool.malloc):
                 yield
         finally:
-            pool.free_all_blocks()
+            self.trim()
+
+    @cached_property
+    def pool(self) -> Any:
+        return cupy.cuda.MemoryPool()
+
+    def trim(self) -> None:
+        self.pool.free_all_blocks()
+
+    def after_queued(self) -> Any:
+        stream = cupy.cuda.Stream(non_blocking=True)
+        stream.wait_event(cupy.cuda.get_current_stream().record())
+        return stream
 
     def builder(self, state: "State") -> "Builder":
         from gpuboost.cuda.builder import Builder

@@ -1,14 +1,16 @@
 // Walks the forest over raw values and adds leaves to margins[outputs, rows], in the trees' order, as the CPU does.
 // Macros: VALUE and WORD (float and unsigned, or double and u64), COLUMN_BITS, CATEGORIES, SUBSETS, SPARSE (and ENTRY, its type),
-// STAGED (the block's rows are copied to shared memory first), ROWS (a block's), SLICES (threads a row).
+// STAGED (the block's rows are copied to shared memory first), ROWS (a block's), SLICES (threads a row), RESIDENT.
+#define RUN 16
 #define AT_ONCE 4  // trees that a thread walks in step, to hide each other's loads
 
 // `word` is (left child, column, is a category, missing goes right). A leaf has a NaN threshold and leads to itself.
 struct __align__(2 * sizeof(VALUE)) Step { VALUE threshold; WORD word; };
+struct __align__(16) Run { VALUE values[RUN]; };
 
 // The block's threads are SLICES by ROWS, rows fastest. Slices take turns at the trees and leave their leaves in shared
 // memory, where the first slice adds them up. trees[tree] is (first node, depth).
-KERNEL __launch_bounds__(ROWS * SLICES)
+KERNEL __launch_bounds__(ROWS * SLICES, RESIDENT)
 add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, const Step* __restrict__ steps,
           const double* __restrict__ values, const i64* __restrict__ member_starts, const int* __restrict__ members,
           i64 columns, const Source* __restrict__ sources, const int* __restrict__ used, const i64* __restrict__ indptr,
@@ -17,12 +19,19 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
   VALUE* tile = (VALUE*)(leaves + (SLICES > 1) * SLICES * AT_ONCE * ROWS);  // [columns, ROWS]
   int own = threadIdx.x % ROWS, slice = threadIdx.x / ROWS;
   i64 first_row = (i64)blockIdx.x * ROWS, row = least(first_row + own, rows - 1);
-  if (STAGED) {  // a warp copies 4 columns of 8 rows, which suits both row and column order
-    int lane = threadIdx.x & 31;
-#pragma unroll 4
-    for (int patch = threadIdx.x >> 5; patch < ((int)columns + 3) / 4 * (ROWS / 8); patch += ROWS * SLICES / 32) {
-      int column = patch / (ROWS / 8) * 4 + (lane & 3), at = patch % (ROWS / 8) * 8 + (lane >> 2);
-      if (column < columns) tile[column * ROWS + at] = binning::value_at(sources[column], least(first_row + at, rows - 1));
+  if (STAGED) {  // a thread copies RUN rows of one column, with all their loads in flight together
+    for (int task = threadIdx.x; task < (int)columns * (ROWS / RUN); task += ROWS * SLICES) {
+      int column = task % (int)columns, at = task / (int)columns * RUN;
+      const Source source = sources[column];
+      Run run;
+      if (source.storage == records::FLOAT32 && first_row + ROWS <= rows) {
+#pragma unroll
+        for (int j = 0; j < RUN; j++) run.values[j] = __ldg((const float*)(source.address + (first_row + at + j) * source.step));
+      } else {
+#pragma unroll
+        for (int j = 0; j < RUN; j++) run.values[j] = binning::value_at(source, least(first_row + at + j, rows - 1));
+      }
+      *(Run*)(tile + column * ROWS + at) = run;
     }
     __syncthreads();
   }
@@ -40,7 +49,7 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
 #pragma unroll
       for (int j = 0; j < AT_ONCE; j++) {
         int2 tree = trees[least(first + j, rounds - 1) * outputs + output];
-        root[j] = node[j] = tree.x, depth = max(depth, tree.y);
+        root[j] = node[j] = tree.x, depth = first < rounds ? max(depth, tree.y) : 0;
       }
       for (int level = 0; level < depth; level++) {
         bool is_moving = false;
@@ -65,7 +74,9 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
       }
       if (SLICES == 1) continue;
       __syncthreads();
-      for (int j = 0; slice == 0 && j < least(SLICES * AT_ONCE, rounds - base); j++) margin += leaves[j * ROWS + own];
+      int count = slice ? 0 : least(SLICES * AT_ONCE, rounds - base);
+#pragma unroll 8
+      for (int j = 0; j < count; j++) margin += leaves[j * ROWS + own];
       __syncthreads();
     }
     if (slice == 0 && first_row + own < rows) margins[output * rows + row] = margin;

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from gpuboost.model.forest import Forest
 
 AT_ONCE = 4  # as in prediction.cu
+SHARES = 3
 NULL = 0
 
 
@@ -36,13 +37,13 @@ def pack(forest: "Forest", value: np.dtype, word: np.dtype, column_bits: int) ->
 
 
 def block_shape(columns: int, value_bytes: int, rows: int) -> tuple[int, int, int]:
-    """Rows, slices and shared bytes: as many rows as leave room for a second block, or else for one. Or no staging."""
+    """Rows, slices and shared bytes. Several blocks should fit a processor, so that one loads while others walk."""
     most = limits().shared_bytes
-    for room in (most // 2 - 1024, most):
-        for count in (1024, 512, 256, 128, 64, 32):
-            slices = 1 if count >= 512 else 512 // count
+    for room in (most // SHARES - 1024, most):
+        for count in (512, 256, 128, 64, 32, 16):
+            slices = 512 // count
             size = columns * count * value_bytes + (slices > 1) * 8 * slices * AT_ONCE * count
-            if size <= room and (count == 32 or rows >= count * limits().processors):
+            if size <= room and (count == 16 or rows >= count * limits().processors):
                 return count, slices, size
     return 256, 1, 0
 
@@ -87,6 +88,7 @@ def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
         STAGED=shared > 0,
         ROWS=rows,
         SLICES=slices,
+        RESIDENT=min(3 if is_single else 2, limits().threads // 512),
     )
     count = blocks(matrix.rows, rows)
     grid = count, min(forest.outputs, blocks(4 * limits().processors, count))

@@ -23,6 +23,7 @@ INLINE i64 bits_of(double x) { return __double_as_longlong(x); }
 INLINE double from_bits(i64 bits) { return __longlong_as_double(bits); }
 INLINE i64 flag(bool condition) { return condition; }
 INLINE i64 byte_at(i64 address) { return __ldg((const u8*)address); }
+INLINE i64 int16_at(i64 address) { return __ldg((const short*)address); }
 INLINE i64 int32_at(i64 address) { return __ldg((const int*)address); }
 INLINE i64 int64_at(i64 address) { return __ldg((const i64*)address); }
 INLINE double float32_at(i64 address) { return __ldg((const float*)address); }

@@ -6,12 +6,12 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from decimal import Decimal, InvalidOperation
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gpuboost.data.tables import RawColumn, level_text, read_column, seconds, type_of_levels
+from gpuboost.data.tables import RawColumn, code_type, level_text, read_column, seconds, type_of_levels
 from gpuboost.device import array_module, to_host
 from gpuboost.errors import DataError
 
@@ -74,7 +74,7 @@ class Column:
         return self.codes[matches[0]] if matches else -1
 
     def encode(self, series: Any) -> Any:
-        """Floats, or int32 codes for a category."""
+        """Floats, or integer codes for a category."""
         if isinstance(series, RawColumn):
             return self.conform(series)
         is_category = self.kind == "category"
@@ -88,6 +88,8 @@ class Column:
             if types <= {str}:
                 return self.parse(["" if value is None else value for value in series])
         if is_category and is_mixed(series):
+            import pandas as pd
+
             return self.codes_one_by_one(pd.Series(series, dtype=object).to_numpy(na_value=None).tolist())
         return self.conform(read_column(series, self.name, as_category=is_category))
 
@@ -110,8 +112,7 @@ class Column:
             if self.kind != "category":
                 table = np.append(self.parse(raw.levels, raw.level_type), np.nan)
             elif raw.level_type == self.level_type:
-                find = self.codes.get
-                table = np.array([*(find(level, -1) for level in raw.levels), -1], np.int32)
+                table = np.array([*map(self.codes.get, raw.levels, repeat(-1)), -1], code_type(self.levels))
             else:
                 table = np.array([*(self.code_of(level, raw.level_type) for level in raw.levels), -1], np.int32)
             return xp.asarray(table)[raw.values]  # a null's -1 takes the last entry
@@ -131,6 +132,8 @@ class Column:
             return np.array([text == "true" for text in texts], np.float64)
         cleaned = [None if text.strip().lower() in NULL_WORDS else text.strip() for text in texts]
         if self.kind == "date":
+            import pandas as pd
+
             dates = pd.to_datetime(cleaned, format="ISO8601", utc=True, errors="coerce")
             values = seconds(dates.tz_localize(None).to_numpy())
         else:
@@ -146,6 +149,8 @@ def is_mixed(series: Any) -> bool:
     """Whether a column of Python objects holds more than one of text, numbers and booleans."""
     if not isinstance(series, list) and getattr(series, "dtype", None) is not np.dtype(object):
         return False
+    import pandas as pd
+
     content = pd.api.types.infer_dtype(series, skipna=True)
     return content in ("mixed", "mixed-integer")
 

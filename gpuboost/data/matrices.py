@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 
 from gpuboost.device import address, device_of, move
-from gpuboost.formulas.records import CODES, FLOAT32, FLOAT64, SOURCE
+from gpuboost.formulas.records import CODES, FLOAT32, FLOAT64, SHORT_CODES, SOURCE
 
-STORAGE = {np.dtype(np.float32): FLOAT32, np.dtype(np.float64): FLOAT64, np.dtype(np.int32): CODES}
-SLICE_BYTES = 1 << 28  # of host data on the device at a time
+STORAGE = {np.dtype("f4"): FLOAT32, np.dtype("f8"): FLOAT64, np.dtype("i4"): CODES, np.dtype("i2"): SHORT_CODES}
+SLICE_BYTES = 1 << 27  # of host data on the device at a time
 
 
 @dataclass

@@ -8,7 +8,7 @@ from typing import Any
 from gpuboost.data.columns import Column
 from gpuboost.data.encoding import Encoding, check_unique
 from gpuboost.data.inputs import SparseInput, Table, default_names, open_input
-from gpuboost.data.tables import RawColumn, level_text, read_column
+from gpuboost.data.tables import RawColumn, code_type, level_text, read_column
 from gpuboost.errors import DataError
 from gpuboost.params import Params, listed, nearest
 
@@ -51,6 +51,8 @@ def survey(X: Any, params: Params, init: Encoding | None) -> tuple[Survey, dict[
     for index in sorted(categories) if is_matrix else range(len(table.names)):
         name = table.names[index]
         raw = read_column(table.column(index), name, as_category=index in categories)
+        if raw.kind == "category":
+            raw.values = raw.values.astype(code_type(raw.levels), copy=False)
         if raw.kind != "number":
             known[name] = raw
     special = {name: Column(name, raw.kind, raw.levels, raw.level_type) for name, raw in known.items()}

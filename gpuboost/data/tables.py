@@ -1,4 +1,7 @@
-"""Reading one column of any table library into numbers or category codes."""
+"""Reading one column of any table library into numbers or category codes.
+
+pandas is imported where it is used: that takes longer than a small fit, and arrays do not need it.
+"""
 
 import datetime
 import numbers
@@ -8,11 +11,13 @@ from decimal import Decimal
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from gpuboost.device import array_module, device_of, to_host
+from gpuboost.data.matrices import Dense
+from gpuboost.device import array_module, device_of, open_device, to_host
 from gpuboost.errors import DataError
+from gpuboost.formulas.binning import note_id
 
+SHORT_LIMIT = 1 << 15  # levels whose codes fit an int16
 TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -54,6 +59,11 @@ def category(codes: Any, values: list[Any]) -> RawColumn:
     return RawColumn("category", codes.astype(np.int32, copy=False), levels, level_type)
 
 
+def code_type(levels: list[str]) -> type:
+    """For codes that are kept a while."""
+    return np.int16 if len(levels) <= SHORT_LIMIT else np.int32
+
+
 def as_array(data: Any, dtype: Any = None) -> Any:
     """`asarray`, which alone would uncover a masked array's hidden values."""
     if isinstance(data, np.ma.MaskedArray):
@@ -78,26 +88,37 @@ def read_column(series: Any, name: str = "", *, as_category: bool = False) -> Ra
         series = series.to_arrow()
     if library in ("polars", "pyarrow"):
         series = series.to_pandas(integer_object_nulls=as_category)
-    elif library != "pandas":
-        if not isinstance(series, list | tuple):
-            series = as_array(series)
-            if series.ndim != 1:
-                raise DataError(f"{name!r} must be a column with an entry for each row, not {series.tolist()!r:.80}")
-            if series.dtype.kind in "fiu" and not as_category:
-                return floats(series)
-            if device_of(series) == "cuda":
-                return read_device_levels(series)
-        series = pd.Series(series, dtype=object if isinstance(series, list | tuple) else None, copy=False)
-    return read_pandas(pd.Series(series, copy=False), name, as_category)
+    elif library != "pandas" and not isinstance(series, list | tuple):
+        series = as_array(series)
+        if series.ndim != 1:
+            raise DataError(f"{name!r} must be a column with an entry for each row, not {series.tolist()!r:.80}")
+        if series.dtype.kind in "fiu" and not as_category:
+            return floats(series)
+        if series.dtype.kind == "b":
+            values = [False] * (not series.all()) + [True] * bool(series.any())
+            return category(series.astype(np.int32) - (values == [True]), values)
+        if device_of(series) == "cuda":
+            return read_device_levels(series)
+    return read_pandas(series, name, as_category)
 
 
 def read_device_levels(array: Any) -> RawColumn:
+    """Ids are usually small whole numbers, which need no sort."""
     xp = array_module(array)
+    ids, seen = xp.empty(len(array), np.int16), xp.zeros(SHORT_LIMIT + 1, np.uint8)
+    column = Dense(len(array), 1, columns={0: floats(array).values})
+    open_device("cuda").for_each(note_id, len(array), column.sources[0], SHORT_LIMIT, ids, seen)
+    if not (is_seen := to_host(seen))[SHORT_LIMIT]:
+        codes = np.append(np.cumsum(is_seen) - 1, -1).astype(np.int32)
+        return category(xp.asarray(codes)[ids], np.flatnonzero(is_seen).tolist())
     values = xp.unique(array[array == array])
     return category(xp.where(array == array, xp.searchsorted(values, array), -1), to_host(values).tolist())
 
 
-def read_pandas(series: pd.Series, name: str, as_category: bool) -> RawColumn:
+def read_pandas(column: Any, name: str, as_category: bool) -> RawColumn:
+    import pandas as pd
+
+    series = pd.Series(column, dtype=object if isinstance(column, list | tuple) else None, copy=False)
     dtype = series.dtype
     if isinstance(dtype, np.dtype) and dtype.kind in "fiu" and not as_category:
         return floats(series.to_numpy())
@@ -144,6 +165,7 @@ def from_ticks(ticks: Any, dtype: np.dtype) -> Any:
 def read_cudf(series: Any, name: str, as_category: bool) -> RawColumn:
     import cudf
     import cupy
+    import pandas as pd
 
     from gpuboost.cuda.strings import factorize
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from gpuboost.formulas.elementary import NAN
 from gpuboost.formulas.hashing import extend, mix
-from gpuboost.formulas.intrinsics import Array, bits_of, flag, float32_at, float64_at, int32_at
-from gpuboost.formulas.records import FLOAT32, FLOAT64, NUMBER, STRIP, Feature, Features, Source, Sources
+from gpuboost.formulas.intrinsics import Array, bits_of, flag, float32_at, float64_at, int16_at, int32_at
+from gpuboost.formulas.records import CODES, FLOAT32, FLOAT64, NUMBER, STRIP, Feature, Features, Source, Sources
 
 ROW_BLOCK = 1024  # rows that take one strip of columns before moving to the next, which keeps both in cache
 
@@ -16,7 +16,7 @@ def value_at(source: Source, row: int) -> float:
         return float32_at(address)
     if source.storage == FLOAT64:
         return float64_at(address)
-    code = int32_at(address)
+    code = int32_at(address) if source.storage == CODES else int16_at(address)
     return NAN if code < 0 else np.float64(code)
 
 
@@ -212,3 +212,13 @@ def digest_values(row: int, values: Array, hashes: Array) -> None:
 
 def digest_number(row: int, hashes: Array) -> None:
     hashes[row] = mix(hashes[row])
+
+
+def note_id(row: int, source: Source, limit: int, ids: Array, seen: Array) -> None:
+    """Copy a small whole number and mark it as seen. Null becomes -1, and any other value marks seen[limit]."""
+    x = value_at(source, row)
+    is_id = x >= 0.0 and x < limit and x == np.floor(x)
+    number = int(x) if is_id else limit
+    ids[row] = number if is_id else -1
+    if x == x and seen[number] == 0:
+        seen[number] = 1

@@ -29,6 +29,10 @@ def byte_at(address: int) -> int:
     return ctypes.c_uint8.from_address(address).value
 
 
+def int16_at(address: int) -> int:
+    return ctypes.c_int16.from_address(address).value
+
+
 def int32_at(address: int) -> int:
     return ctypes.c_int32.from_address(address).value
 

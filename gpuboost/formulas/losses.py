@@ -107,9 +107,9 @@ def mistake(p: float, label: float, threshold: float) -> float:
     return 1.0 - label if p > threshold else label
 
 
-def softmax_gradient(p: float, is_class: float, _: float) -> tuple[float, float]:
+def softmax_gradient(p: float, is_class: float, by_variance: float) -> tuple[float, float]:
     """Takes the class's probability, and 1 if it is the label."""
-    return p - is_class, max(2.0 * p * (1.0 - p), 1e-16)
+    return p - is_class, max(2.0 * p * (1.0 - p) if by_variance != 0.0 else abs(p - is_class), 1e-16)
 
 
 def given_gradient(gradient: float, hessian: float, _: float) -> tuple[float, float]:
@@ -162,8 +162,8 @@ OBJECTIVES = {
     ),
     "reg:logistic": Objective(logistic_gradient, "rmse", **LOGISTIC),
     "binary:logistic": Objective(logistic_gradient, "logloss", "binary", **LOGISTIC),
-    "multi:softprob": Objective(softmax_gradient, "mlogloss", "multiclass"),
-    "multi:softmax": Objective(softmax_gradient, "mlogloss", "multiclass"),
+    "multi:softprob": Objective(softmax_gradient, "mlogloss", "multiclass", parameter="softmax_by_variance"),
+    "multi:softmax": Objective(softmax_gradient, "mlogloss", "multiclass", parameter="softmax_by_variance"),
     "rank:ndcg": Objective(given_gradient, "ndcg@32", labels=NOT_NEGATIVE, **RANKING),
     "rank:pairwise": Objective(given_gradient, "ndcg@32", **RANKING),
     "rank:map": Objective(given_gradient, "map@32", labels=(0.0, 1.0), **RANKING),

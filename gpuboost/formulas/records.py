@@ -10,7 +10,7 @@ def record(**fields: str) -> np.dtype:
 
 
 NUMBER, ONE_HOT, SUBSET = 0, 1, 2  # how a feature is split
-FLOAT32, FLOAT64, CODES = 0, 1, 2  # how a raw column is stored
+FLOAT32, FLOAT64, CODES, SHORT_CODES = 0, 1, 2, 3  # how a raw column is stored
 STRIP = 16  # byte features that are read together
 MAX_MEMBERS = 64  # categories on the listed side of a subset split
 END, PRUNED = -2, -1  # values of Node.tree: past the last node; cut off the tree

@@ -83,10 +83,10 @@ class Batch:
 
 class Batches:
     def __init__(self, device: Device, batches: dict[int, Batch], sizes: dict[int, int], room: int) -> None:
-        """`sizes` has all workers' batches. `room` is the device memory in which host data may stay between visits."""
+        """`sizes` has all workers' batches. `room` is the device memory that encoded rows may keep between visits."""
         self.device, self.room, self.total = device, room, sum(sizes.values())
         self.slice_bytes = min(SLICE_BYTES, max(room // 4, 1 << 16))
-        self.is_alone = len(sizes) == 1
+        self.count = len(sizes)
         first = 0
         for index in sorted(sizes):
             if index in batches:
@@ -114,7 +114,9 @@ class Batches:
         is_here = all(device_of(array) == self.device.name for array in matrix.arrays)
         runs = slices(matrix, self.device.name, self.slice_bytes)
         size = size_of(matrix)
-        if (is_here and self.is_alone) or (self.device.name == "cuda" and size <= self.room):
+        if (is_here and self.count == 1) or (
+            self.device.name == "cuda" and size <= (self.room if is_here else self.slice_bytes // self.count)
+        ):
             self.room -= size
             batch.kept, batch.known = list(runs), {}
         return batch.kept or runs

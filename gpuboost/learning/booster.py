@@ -92,6 +92,7 @@ class Booster:
         sides, margins, digests = (problem.train, problem.valid), [], []
 
         def work() -> tuple[int, list[int]]:
+            device.trim()
             self.plan = self.share_memory(wanted_slots(self.params, self.trees, problem.train.total))
             self.bins = [
                 Binned(device, self.layout, sides[0].rows, self.plan.resident, self.plan.page_rows),
@@ -112,6 +113,7 @@ class Booster:
             start.data_digest = hashlib.sha256(repr(sums).encode() + self.layout_digest()).hexdigest()[:32]
         chosen = len(models) - 1 if models[-1].data_digest == start.data_digest else 0
         self.margins = [own[chosen] for own in margins]
+        device.trim()
         self.get_ready(models[chosen])
         return models[chosen]
 

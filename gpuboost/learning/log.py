@@ -1,5 +1,6 @@
 """The trees grown so far. They stay on the device until they are wanted, so no round waits to be copied."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,7 @@ class Log:
         self.device, self.layout, self.forests = device, layout, [start]
         self.queued: list[tuple[Any, Any]] = []
         self.queued_bytes = 0
-        self.tables: list[np.ndarray] = []
-        self.lists: list[np.ndarray] = []
+        self.earlier: tuple[list[tuple[Any, Any]], AbstractContextManager[Any]] = [], nullcontext()
 
     def add(self, nodes: Any, members: Any) -> None:
         self.queued.append((nodes.copy(), members.copy() if len(members) else None))
@@ -28,34 +28,30 @@ class Log:
 
     def forest(self) -> Forest:
         self.drain()
-        self.convert()
+        self.drain()
         self.forests = [Forest.join(self.forests)]
         return self.forests[0]
 
     def drain(self) -> None:
-        """The rounds fetched last time are converted first, while the device is still busy with the queued ones."""
-        self.convert()
-        for nodes, members in self.queued:
-            table, lists = self.fetch(nodes, members)
-            self.tables.append(table)
-            self.lists += lists
+        """Converts the rounds before the queued ones, while the device is still busy with those."""
+        (rounds, once_grown), self.earlier = self.earlier, (self.queued, self.device.after_queued())
         self.queued, self.queued_bytes = [], 0
-
-    def fetch(self, nodes: Any, members: Any) -> tuple[np.ndarray, list[np.ndarray]]:
-        table = self.device.download(nodes, NODE)
-        table = table[: np.argmax(table["tree"] == END)]
-        has_members = members is not None and len(members)
-        return table, [to_host(members).reshape(-1, MAX_MEMBERS)[: len(table)]] if has_members else []
+        if rounds:
+            with once_grown:
+                self.forests.append(self.convert(rounds))
 
     def convert_round(self, nodes: Any, members: Any) -> Forest:
         """One round's trees at once, without adding them."""
-        table, lists = self.fetch(nodes, members)
-        return to_forest([table], lists, self.layout, self.forests[0].outputs)
+        return self.convert([(nodes, members if len(members) else None)])
 
-    def convert(self) -> None:
-        if self.tables:
-            self.forests.append(to_forest(self.tables, self.lists, self.layout, self.forests[0].outputs))
-            self.tables, self.lists = [], []
+    def convert(self, rounds: list[tuple[Any, Any]]) -> Forest:
+        tables, lists = [], []
+        for nodes, members in rounds:
+            table = self.device.download(nodes, NODE)
+            tables.append(table[: np.argmax(table["tree"] == END)])
+            if members is not None:
+                lists.append(to_host(members).reshape(-1, MAX_MEMBERS)[: len(tables[-1])])
+        return to_forest(tables, lists, self.layout, self.forests[0].outputs)
 
 
 def to_forest(tables: list[np.ndarray], lists: list[np.ndarray], layout: Layout, outputs: int) -> Forest:

@@ -4,7 +4,6 @@ import io
 import json
 import math
 import zipfile
-from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -25,6 +24,11 @@ CLASS_TYPES = {"boolean": bool, "integer": np.int64, "float": np.float64, "text"
 MAX_BYTES = 1 << 34  # unpacked
 
 
+def described(column: Column) -> dict[str, Any]:
+    details = {} if column.kind == "number" else {"levels": column.levels, "level_type": column.level_type}
+    return {"name": column.name, "kind": column.kind, **details}
+
+
 def deciding(model: "Model") -> dict[str, Any]:
     """All but the trees that decides a prediction."""
     classes, encoding = model.classes, model.encoding
@@ -33,7 +37,7 @@ def deciding(model: "Model") -> dict[str, Any]:
         "base_margin": model.base_margin.tolist(),
         "classes": None if classes is None else classes.tolist(),
         "class_type": None if classes is None else next(k for k, v in CLASS_TYPES.items() if classes.dtype == v),
-        "columns": [asdict(c) if c.kind != "number" else {"name": c.name, "kind": "number"} for c in encoding.columns],
+        "columns": [described(column) for column in encoding.columns],
         "named": encoding.is_named,
         "missing": repr(float(encoding.missing)),
     }

@@ -5,7 +5,6 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from gpuboost.data.columns import Column
 from gpuboost.data.matrices import Matrix
@@ -85,6 +84,8 @@ def tests(forest: Forest, column: Column, node: int) -> tuple[str, str]:
     if threshold == np.inf and not forest.missing_left[node]:
         return f"{name} is present", f"{name} is missing"
     is_date = column.kind == "date" and abs(threshold) < 2**37
+    import pandas as pd
+
     bound = pd.Timestamp(np.datetime64(round(threshold * 1e6), "us")).isoformat() if is_date else repr(threshold)
     left, right = f"{name} <= {bound}", f"{name} > {bound}"
     return (f"{left} or missing", right) if forest.missing_left[node] else (left, f"{right} or missing")

@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from gpuboost.data.columns import Column
 from gpuboost.data.edges import Ragged
@@ -146,6 +145,8 @@ class Model:
     def predict_frame(self, X: Any, base_margin: Any = None, n_jobs: int | None = None) -> Any:
         """`prediction` and each class's probability, with X's index: cuDF for cuDF, and otherwise pandas."""
         if not type(X).__module__.startswith("cudf"):
+            import pandas as pd
+
             columns = {name: to_host(column) for name, column in self.predict_columns(X, base_margin, n_jobs).items()}
             frame = pd.DataFrame(columns, index=X.index if isinstance(X, pd.DataFrame) else None, copy=False)
             return (

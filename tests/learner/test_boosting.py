@@ -144,7 +144,7 @@ def test_quantile_leaves_are_quantiles_of_their_rows(weighted, device):
 
 def own_softmax(y, margins):
     p = scipy.special.softmax(margins, axis=1)
-    return p - np.eye(3)[y.astype(int)], 2 * p * (1 - p)
+    return p - np.eye(3)[y.astype(int)], abs(p - np.eye(3)[y.astype(int)])
 
 
 @pytest.mark.parametrize(

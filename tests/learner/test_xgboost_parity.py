@@ -14,6 +14,8 @@ import xgboost
 
 import gpuboost
 
+IS_NEW = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5)
+SOFTMAX = {"softmax_hessian": "absolute" if IS_NEW else "variance"}
 random, ROWS = np.random.default_rng(0), 2000
 X = np.where(random.random((ROWS, 5)) < 0.1, np.nan, random.integers(0, 12, (ROWS, 5))).astype(np.float32)
 FILLED = np.nan_to_num(X, nan=3).astype(float)
@@ -34,8 +36,8 @@ LABELS = {
 
 
 def need_the_same_hessian(objective):
-    changed = ("reg:pseudohubererror", "count:poisson", "reg:gamma", "reg:tweedie", "multi:softprob")
-    if objective in changed and tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 5):
+    changed = ("reg:pseudohubererror", "count:poisson", "reg:gamma", "reg:tweedie")
+    if objective in changed and IS_NEW:
         pytest.skip(f"XGBoost 3.5 changed the hessian of {objective}")
 
 
@@ -46,7 +48,7 @@ def assert_close(ours, theirs):
 def both(objective, device, X=X, **params):
     y, params = LABELS[objective], {"objective": objective, "max_depth": 4, **params}
     params |= {"num_class": 3} if objective == "multi:softprob" else {}
-    ours = gpuboost.train(X, y, WEIGHT, None, (X, y, WEIGHT), n_estimators=10, device=device, **params)
+    ours = gpuboost.train(X, y, WEIGHT, None, (X, y, WEIGHT), n_estimators=10, device=device, **SOFTMAX, **params)
     rows, history = xgboost.DMatrix(X, y, weight=WEIGHT), {}
     params["nthread"] = 1
     theirs = xgboost.train(params, rows, 10, evals=[(rows, "valid")], evals_result=history, verbose_eval=False)

@@ -94,7 +94,7 @@ class Naive:
     def derivatives(self, targets):
         if self.objective == "multi:softprob":
             p = np.exp(self.margins) / np.exp(self.margins).sum(1, keepdims=True)
-            return p - targets, 2 * p * (1 - p)
+            return p - targets, abs(p - targets)
         if self.objective == "binary:logistic":
             p = 1 / (1 + np.exp(-self.margins))
             return p - targets, p * (1 - p)
