@@ -48,6 +48,9 @@ class Device(Protocol):
     def after_queued(self) -> AbstractContextManager[Any]:
         """Within this, reads wait for the work queued by now, and not for what is queued later."""
 
+    def bin_bytes(self, rows: int, lanes: int, *arguments: Any) -> None:
+        """`formulas.binning.bin_bytes` for every row, with bytes as its last argument."""
+
     def builder(self, state: "State") -> "Builder": ...
 
     def rank(self, queries: "Queries", scores: Any) -> Any:

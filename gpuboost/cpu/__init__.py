@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from gpuboost.cpu import prediction, ranking
+from gpuboost.cpu import binning, prediction, ranking
 from gpuboost.cpu.compiler import run
 from gpuboost.cpu.threads import MAX_THREADS
 from gpuboost.formulas.intrinsics import Formula, plug, slot
@@ -58,6 +58,11 @@ class CPU:
 
     def after_queued(self) -> AbstractContextManager[Any]:
         return nullcontext()
+
+    def bin_bytes(self, rows: int, lanes: int, *arguments: Any) -> None:
+        tasks = self.threads if rows * lanes >= SHARED_FROM else 1
+        scratch = np.empty(tasks * binning.BLOCK), np.empty(tasks * binning.BLOCK, np.int64)
+        run(binning.bin_bytes, tasks, tasks, *scratch, rows, lanes, *arguments)
 
     def builder(self, state: "State") -> "Builder":
         from gpuboost.cpu.builder import Builder

@@ -17,8 +17,8 @@ BLOCK = 4096  # rows, unless narrow_bits allows fewer
 PACKED_FROM = 192  # rows; under this, emptying the table costs more than it saves
 PITCH = 264  # words a feature: 256, and a cache line more so that equal bins fall in different sets
 TABLE = 8 * PITCH
-SCRATCH = TABLE + 2 * (BLOCK + 16)  # words a task: the table, then (row's address, packed pair) for a block
-AHEAD = 12
+AHEAD = 48  # rows that are fetched before they are needed
+SCRATCH = TABLE + 2 * (BLOCK + AHEAD)  # words a task: the table, then (row's address, packed pair) for a block
 JOB_COST = 64  # in rows: clearing a histogram
 
 

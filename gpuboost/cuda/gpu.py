@@ -11,6 +11,8 @@ import numpy as np
 from gpuboost.cuda import prediction, transfer
 from gpuboost.cuda.compiler import blocks, for_each, kernels
 from gpuboost.cuda.limits import limits
+from gpuboost.data.edges import strip_tasks
+from gpuboost.formulas import binning
 
 if TYPE_CHECKING:
     from gpuboost.learning.queries import Queries
@@ -68,6 +70,10 @@ class GPU:
         stream = cupy.cuda.Stream(non_blocking=True)
         stream.wait_event(cupy.cuda.get_current_stream().record())
         return stream
+
+    def bin_bytes(self, rows: int, lanes: int, *arguments: Any) -> None:
+        *tables, stride, out = arguments
+        for_each(binning.bin_bytes, strip_tasks(rows, stride), rows, lanes, *tables, stride, out.view(np.int64))
 
     def builder(self, state: "State") -> "Builder":
         from gpuboost.cuda.builder import Builder

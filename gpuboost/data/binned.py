@@ -129,8 +129,7 @@ class Binned:
             return device.upload(matrix.sources[features]), device.upload(layout.features[features]), self.edges
 
         lanes = layout.lanes[layout.lanes < matrix.width]
-        arguments = matrix.rows, len(lanes), *tables(lanes), self.stride, out.view(np.int64)
-        device.for_each(binning.bin_bytes, strip_tasks(matrix.rows, self.stride), *arguments)
+        device.bin_bytes(matrix.rows, len(lanes), *tables(lanes), self.stride, out)
         entries = self.entries[first * self.width : (first + matrix.rows) * self.width]
         if self.width:
             device.for_each(
