@@ -82,7 +82,12 @@ def lightgbm(case: Case, data: Data, device: str, tick: Tick) -> Callable[[Any],
         },
     }
     if device == "cuda":
-        params |= {"device_type": "cuda", "quant_mode": "stochastic", "cuda_precision": "fp32"}
+        has_long_columns = "categorical" in given or isinstance(data.X, pd.DataFrame)  # which it cannot quantise
+        params |= {
+            "device_type": "cuda",
+            "quant_mode": "none" if has_long_columns else "stochastic",
+            "cuda_precision": "fp32",
+        }
     sizes, X = None if data.group is None else np.unique(data.group, return_counts=True)[1], as_categories(data.X)
     matrix = library.Dataset(X, to_host(data.y), group=sizes, categorical_feature=given.get("categorical", "auto"))
     valid = [library.Dataset(data.X_valid, to_host(data.y_valid), reference=matrix)] if case.validates else None

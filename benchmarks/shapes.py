@@ -3,6 +3,7 @@
 Features are normal, skewed or tied, and labels are a noisy sum of interactions and waves, so that trees fill their depth.
 """
 
+import os
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -116,6 +117,12 @@ def flights(xp: Any) -> Data:
     return split(frame.drop(columns="late"), (frame["late"] == "yes").to_numpy(np.float32), len(frame) * 4 // 5)
 
 
+def letter(xp: Any) -> Data:
+    """UCI's letter recognition data (D. Slate 1991), from the CSV file that LETTER_CSV names."""
+    frame = pd.read_csv(os.environ["LETTER_CSV"])
+    return split(frame.iloc[:, 1:].to_numpy(np.float32), frame.iloc[:, 0].factorize()[0].astype(np.float32), 16_000)
+
+
 HIGGS = Case(partial(binary, 10_500_000, 28))
 MILLION = Case(partial(binary, 1_000_000, 28))
 SHAPES = {
@@ -154,7 +161,7 @@ CPU = {
     "1Mx28": MILLION,
     "100kx500": Case(partial(binary, 100_000, 500)),
     "flights": Case(flights),
-    "26-classes": Case(partial(classes, 16_000, 16, 26), {"objective": "multi:softprob"}),
+    "letter": Case(letter, {"objective": "multi:softprob"}),
     "sparse": Case(partial(sparse, 300_000, 20_000, 40)),
     "10kx20": Case(partial(binary, 10_000, 20)),
 }
