@@ -36,7 +36,11 @@ class Builder:
         ways = max(1, min(self.threads, size * (len(layout.lanes) + len(layout.wide)) // (8 * ROWS_A_TASK)))
         most = 1 if len(layout.wide) else max(1, int(len(layout.lanes) * state.params.colsample_bytree) // LANES_A_TASK)
         self.lane_ways = max(count for count in range(1, min(ways, most) + 1) if ways % count == 0)
-        self.row_ways = ways // self.lane_ways
+        work = size * (len(layout.lanes) + len(bins.entries) // max(bins.rows, 1))
+        self.row_ways = max(
+            1, min(ways // self.lane_ways, work // (8 * layout.cells))
+        )  # each way adds a spare histogram
+        ways = self.row_ways * self.lane_ways
         self.spare, self.spare_jobs = np.empty(2 * layout.cells * self.row_ways, np.int64), np.empty(ways, np.int64)
         self.tables = np.zeros(ways * histograms.SCRATCH, np.int64)
         self.listings = np.empty(self.threads * 4 * splits.LISTED, np.int64)

@@ -26,7 +26,7 @@ def assemble(text: str, formulas: list[Formula]) -> str:
 
 
 def file_source(name: str, **defines: Any) -> str:
-    """A .cu file under these macros, which may be formulas. `module::name` in it is that name from `gpuboost.formulas`."""
+    """A .cu file under these macros, which may be formulas. Its `module::name` comes from `gpuboost.formulas`."""
     formulas = [value for value in defines.values() if isinstance(value, FunctionType)]
 
     def resolve(match: re.Match[str]) -> str:

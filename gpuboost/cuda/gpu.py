@@ -1,8 +1,8 @@
 """The current GPU, as a `gpuboost.device.Device`."""
 
+import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import cupy
@@ -19,6 +19,9 @@ if TYPE_CHECKING:
     from gpuboost.learning.state import Builder, State
 
 LONGEST_COUNTED = 1 << 14  # rows of a query. Ranking by counting is quadratic, so past this it sorts.
+# Fits have their own pool, so that all their memory can go back to the driver. It is never dropped: CuPy leaks the
+# blocks of a pool that dies before its arrays.
+POOL = cupy.cuda.MemoryPool()
 
 
 def team(queries: "Queries") -> int:
@@ -45,6 +48,7 @@ class GPU:
         matrix.sort(axis=1)
 
     def free_bytes(self) -> int:
+        self.trim()
         pool = cupy.get_default_memory_pool()
         if pool.free_bytes() > cupy.cuda.runtime.memGetInfo()[0]:
             pool.free_all_blocks()
@@ -52,19 +56,17 @@ class GPU:
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        """A pool of the fit's own, so that all of its memory goes back to the driver."""
         try:
-            with cupy.cuda.using_allocator(self.pool.malloc):
+            with cupy.cuda.using_allocator(POOL.malloc):
                 yield
+        except BaseException as error:
+            traceback.clear_frames(error.__traceback__)  # or whoever keeps the error keeps the fit's arrays
+            raise
         finally:
             self.trim()
 
-    @cached_property
-    def pool(self) -> Any:
-        return cupy.cuda.MemoryPool()
-
     def trim(self) -> None:
-        self.pool.free_all_blocks()
+        POOL.free_all_blocks()
 
     def after_queued(self) -> Any:
         stream = cupy.cuda.Stream(non_blocking=True)

@@ -191,3 +191,19 @@ sum_entries(Settings settings, Bins bins, const Item* __restrict__ items, const 
   };
   sum_tiles(settings, item, counters, (2 * held + 3) & ~3, add, empty);
 }
+
+// Copies the listed rows of one page from host memory to their places in a page buffer; both hold first_row : last_row.
+// The grid is items by any number. A warp looks at 32 entries of the list at a time, then copies the rows that it needs.
+KERNEL fetch_rows(const uint4* __restrict__ host, uint4* __restrict__ page, i64 words, i64 first_row, i64 last_row,
+                  const Item* __restrict__ items, const int* __restrict__ list) {
+  const Item item = items[blockIdx.x];
+  if (item.count == 0) return;
+  int lane = threadIdx.x & 31, threads = gridDim.y * blockDim.x;
+  for (i64 at = (i64)item.part * threads + blockIdx.y * blockDim.x + threadIdx.x; at - lane < item.count; at += item.parts * threads) {
+    int own = at < item.count ? list[item.list + at] : -1;
+    for (unsigned wanted = __ballot_sync(ALL_LANES, own >= first_row && own < last_row); wanted; wanted &= wanted - 1) {
+      i64 offset = (__shfl_sync(ALL_LANES, own, __ffs(wanted) - 1) - first_row) * words;
+      for (int word = lane; word < words; word += 32) page[offset + word] = host[offset + word];
+    }
+  }
+}

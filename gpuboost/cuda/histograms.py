@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.cuda.compiler import blocks, kernels
 from gpuboost.cuda.limits import limits
 from gpuboost.cuda.pages import Pages
+from gpuboost.data.binned import NARROW_ROW
 from gpuboost.formulas.records import STRIP
 from gpuboost.learning.state import Batch, State
 
@@ -43,7 +44,13 @@ class Histograms:
         level = state.nodes, state.rules, state.level, cursors, batch.start, batch.count, batch.paired
         launch("plan", 1 + clearers, 256, state.settings, *level, self.target, LEAST_SHARE, items, self.items, out)
         work = self.items, rows, state.gradients, state.scales, out
-        for page, first, last in self.pages:
+
+        def fetch(host: Any, page: Any, first: int, last: int) -> None:
+            launch("fetch_rows", (items, 8), 256, host, page, bins.stride // 16, first, last, self.items, rows)
+
+        # A level reads only its lighter children's rows. Picking them out pays if rows are long enough for the bus.
+        is_picked = batch.paired and state.trees == 1 and bins.stride > NARROW_ROW
+        for page, first, last in self.pages.each(fetch if is_picked else None):
             shape = page, bins.stride, first, last, self.strips, self.lanes, self.heights
             launch("sum_bytes", items * self.groups, self.threads, state.settings, *shape, *work, shared=COUNTER_BYTES)
         if len(bins.entries):

@@ -1,6 +1,7 @@
 // Walks the forest over raw values and adds leaves to margins[outputs, rows], in the trees' order, as the CPU does.
 // Macros: VALUE and WORD (float and unsigned, or double and u64), COLUMN_BITS, CATEGORIES, SUBSETS, SPARSE (and ENTRY, its type),
-// STAGED (the block's rows are copied to shared memory first), ROWS (a block's), SLICES (threads a row), RESIDENT.
+// STAGED (the block's rows are copied to shared memory first), ROWS (a block's), SLICES (threads a row), RESIDENT,
+// UNEVEN (most leaves are far above the deepest).
 #define RUN 16
 #define AT_ONCE 4  // trees that a thread walks in step, to hide each other's loads
 
@@ -19,6 +20,7 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
   VALUE* tile = (VALUE*)(leaves + (SLICES > 1) * SLICES * AT_ONCE * ROWS);  // [columns, ROWS]
   int own = threadIdx.x % ROWS, slice = threadIdx.x / ROWS;
   i64 first_row = (i64)blockIdx.x * ROWS, row = least(first_row + own, rows - 1);
+  bool has_missing = !STAGED;
   if (STAGED) {  // a thread copies RUN rows of one column, with all their loads in flight together
     for (int task = threadIdx.x; task < (int)columns * (ROWS / RUN); task += ROWS * SLICES) {
       int column = task % (int)columns, at = task / (int)columns * RUN;
@@ -32,8 +34,10 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
         for (int j = 0; j < RUN; j++) run.values[j] = binning::value_at(source, least(first_row + at + j, rows - 1));
       }
       *(Run*)(tile + column * ROWS + at) = run;
+#pragma unroll
+      for (int j = 0; j < RUN; j++) has_missing |= run.values[j] != run.values[j];
     }
-    __syncthreads();
+    has_missing = __syncthreads_or(has_missing);
   }
   auto value_of = [&](int column) -> VALUE {
     if (STAGED) return tile[column * ROWS + own];
@@ -45,32 +49,40 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
   for (int output = blockIdx.y; output < outputs; output += gridDim.y) {
     double margin = margins[output * rows + row];
     for (int base = 0; base < rounds; base += SLICES * AT_ONCE) {
-      int first = base + slice * AT_ONCE, root[AT_ONCE], node[AT_ONCE], depth = 0;
+      int first = base + slice * AT_ONCE, depth = 0;
+      const Step* root[AT_ONCE];
+      unsigned node[AT_ONCE];
 #pragma unroll
       for (int j = 0; j < AT_ONCE; j++) {
-        int2 tree = trees[least(first + j, rounds - 1) * outputs + output];
-        root[j] = node[j] = tree.x, depth = first < rounds ? max(depth, tree.y) : 0;
+        int2 tree = trees[min(first + j, (int)rounds - 1) * (int)outputs + output];
+        root[j] = steps + tree.x, node[j] = 0, depth = first < rounds ? max(depth, tree.y) : 0;
       }
-      for (int level = 0; level < depth; level++) {
-        bool is_moving = false;
+      auto walk = [&](bool with_missing) {
+        for (int level = 0; level < depth; level++) {
+          bool is_moving = !UNEVEN;
 #pragma unroll
-        for (int j = 0; j < AT_ONCE; j++) {
-          Step step = steps[node[j]];
-          VALUE x = value_of(step.word >> 2 & ((WORD(1) << COLUMN_BITS) - 1));
-          bool right = CATEGORIES && step.word & 2 ? x == step.threshold : x > step.threshold || (x != x && step.word & 1);
-          if (SUBSETS && step.word & 2) {
-            i64 at = member_starts[node[j]];
-            right = members[at + binning::count_below(members, at, member_starts[node[j] + 1] - at - 1, x)] == x;
+          for (int j = 0; j < AT_ONCE; j++) {
+            Step step = root[j][node[j]];
+            VALUE x = value_of(step.word >> 2 & ((WORD(1) << COLUMN_BITS) - 1));
+            bool right = CATEGORIES && step.word & 2 ? x == step.threshold : x > step.threshold;
+            if (with_missing) right |= x != x && step.word & 1;
+            if (SUBSETS && step.word & 2) {
+              const i64* own_members = member_starts + (root[j] - steps) + node[j];
+              i64 at = own_members[0];
+              right = members[at + binning::count_below(members, at, own_members[1] - at - 1, x)] == x;
+            }
+            node[j] = (unsigned)(step.word >> (2 + COLUMN_BITS)) + right;
+            is_moving |= step.threshold == step.threshold;
           }
-          node[j] = root[j] + (int)(step.word >> (2 + COLUMN_BITS)) + right;
-          is_moving |= step.threshold == step.threshold;
+          if (!is_moving) break;
         }
-        if (!is_moving) break;
-      }
+      };
+      if (has_missing) walk(true);
+      else walk(false);
 #pragma unroll
       for (int j = 0; j < AT_ONCE; j++) {
-        if (SLICES > 1) leaves[(slice * AT_ONCE + j) * ROWS + own] = values[node[j]];
-        else if (first + j < rounds) margin += values[node[j]];
+        if (SLICES > 1) leaves[(slice * AT_ONCE + j) * ROWS + own] = values[root[j] - steps + node[j]];
+        else if (first + j < rounds) margin += values[root[j] - steps + node[j]];
       }
       if (SLICES == 1) continue;
       __syncthreads();

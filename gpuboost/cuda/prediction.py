@@ -88,6 +88,7 @@ def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
         STAGED=shared > 0,
         ROWS=rows,
         SLICES=slices,
+        UNEVEN=bool(2.0 ** forest.depths.mean() > 4 * len(forest.feature) / len(forest)),
         RESIDENT=min(3 if is_single else 2, limits().threads // 512),
     )
     count = blocks(matrix.rows, rows)

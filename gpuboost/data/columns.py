@@ -109,6 +109,8 @@ class Column:
     def conform(self, raw: RawColumn) -> Any:
         xp = array_module(raw.values)
         if raw.kind == "category":
+            if raw.levels is self.levels:
+                return raw.values
             if self.kind != "category":
                 table = np.append(self.parse(raw.levels, raw.level_type), np.nan)
             elif raw.level_type == self.level_type:

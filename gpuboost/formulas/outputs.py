@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.formulas.elementary import exp, log
+from gpuboost.formulas.elementary import exp, log, sigmoid
 from gpuboost.formulas.intrinsics import Array, slot
 
 
@@ -44,3 +44,8 @@ def class_mistake(row: int, rows: int, classes: int, p: Array, labels: Array, ou
         if p[k * rows + row] > p[best * rows + row]:
             best = k
     out[row] = 0.0 if best == np.int64(labels[row]) else 1.0
+
+
+def both_chances(row: int, rows: int, margins: Array, out: Array) -> None:
+    out[rows + row] = sigmoid(margins[row])
+    out[row] = 1.0 - out[rows + row]

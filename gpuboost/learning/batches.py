@@ -110,6 +110,9 @@ class Batches:
                 first += matrix.rows
 
     def encode(self, batch: Batch, encoding: Encoding) -> Any:
+        for column in (encoding.columns[index] for index in encoding.special):  # in place, so codes are held once
+            if column.kind == "category" and (raw := batch.known.get(column.name)) and raw.kind == "category":
+                raw.values, raw.levels = column.conform(raw), column.levels
         matrix = encoding.encode(batch.load().X, batch.known)
         is_here = all(device_of(array) == self.device.name for array in matrix.arrays)
         runs = slices(matrix, self.device.name, self.slice_bytes)

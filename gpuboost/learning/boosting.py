@@ -103,4 +103,5 @@ def fit(
                 stopping.has_stopped(history)
                 break
         model = progress.model()
+        del booster  # within the session, which then gives its memory back
     return model.first_rounds(start.n_rounds + stopping.best_rounds) if stopping.best_rounds else model

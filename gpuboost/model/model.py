@@ -18,6 +18,7 @@ from gpuboost.device import Device, array_module, device_of, move, open_device, 
 from gpuboost.errors import ParameterError
 from gpuboost.files import atomic
 from gpuboost.formulas.losses import OBJECTIVES
+from gpuboost.formulas.outputs import both_chances
 from gpuboost.learning import labels
 from gpuboost.learning.metrics import NAMES, Scorer, Targets, predictions
 from gpuboost.learning.queries import Queries, read_groups
@@ -107,8 +108,11 @@ class Model:
     def values(self, X: Any, base_margin: Any, n_jobs: int | None) -> Any:
         """[outputs, rows], or [classes, rows]."""
         device, margins = self.margins(X, base_margin, n_jobs)
-        values = predictions(device, self.objective, margins)
-        return device.xp.concatenate([1 - values, values]) if self.task == "binary" else values
+        if self.task != "binary":
+            return predictions(device, self.objective, margins)
+        chances = device.xp.empty((2, margins.size))
+        device.for_each(both_chances, margins.size, margins.size, margins.ravel(), chances.ravel())
+        return chances
 
     def predict_margin(self, X: Any, base_margin: Any = None, n_jobs: int | None = None) -> Any:
         return by_row(self.margins(X, base_margin, n_jobs)[1])

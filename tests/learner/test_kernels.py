@@ -24,8 +24,12 @@ VARIANTS = {
     ],
     "histograms.cu": [dict(THREADS=512, RESIDENT=1, IN_FLIGHT=4, TEAM=4)],
     "prediction.cu": [
-        dict(VALUE=f4, WORD=u4, COLUMN_BITS=12, ENTRY=f4, STAGED=True, ROWS=64, SLICES=8, RESIDENT=2, **OFF),
-        dict(VALUE=f8, WORD=u8, COLUMN_BITS=28, ENTRY=f8, STAGED=False, ROWS=256, SLICES=1, RESIDENT=2, **ON),
+        dict(
+            VALUE=f4, WORD=u4, COLUMN_BITS=12, ENTRY=f4, STAGED=True, ROWS=64, SLICES=8, UNEVEN=False, RESIDENT=2, **OFF
+        ),
+        dict(
+            VALUE=f8, WORD=u8, COLUMN_BITS=28, ENTRY=f8, STAGED=False, ROWS=256, SLICES=1, UNEVEN=True, RESIDENT=2, **ON
+        ),
     ],
     "ranking.cu": [dict(TEAM=4)],
     "strings.cu": [dict(OFFSET=i4)],
