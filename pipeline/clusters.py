@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import dask
 from dask.system import CPU_COUNT
 from distributed import Client, LocalCluster
 
@@ -22,6 +23,8 @@ LOCAL: dict[str, Any] = {
     "scheduler_kwargs": {"dashboard": False},
     "silence_logs": logging.ERROR,
 }
+# By default a local cluster drops a worker for good if it is absent 15 s after a death, even while it is restarting.
+KEEP_RESTARTING = {"distributed.deploy.lost-worker-timeout": "1d"}
 
 
 @contextmanager
@@ -31,7 +34,7 @@ def connect(address: str | None = None, device: str = "auto") -> Iterator[Client
         with Client(address) as client:
             yield client
     else:
-        with _local_cluster(device) as cluster, Client(cluster) as client:
+        with dask.config.set(KEEP_RESTARTING), _local_cluster(device) as cluster, Client(cluster) as client:
             yield client
 
 

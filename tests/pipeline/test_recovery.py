@@ -1,6 +1,7 @@
 """Lost, failing and stalled workers, and a client that is interrupted or dies."""
 
 import _thread
+import os
 import random
 import signal
 import subprocess
@@ -8,6 +9,7 @@ import sys
 import threading
 import time
 
+import dask
 import dask.dataframe as dd
 import dask_clusters
 import numpy as np
@@ -16,7 +18,7 @@ from dask_clusters import PARAMS, die, die_in, eventually, in_memory, in_round, 
 from distributed import Client, get_worker
 
 from gpuboost.learning.checkpoint import Checkpoint
-from gpuboost.pipeline import ClusterError
+from gpuboost.pipeline import ClusterError, connect
 
 TABLE = table()
 VALID = table(800, seed=1)
@@ -213,3 +215,10 @@ def test_a_kill_at_a_random_moment(client, reference, seed):
     df = dd.from_map(lambda number: dask_clusters.read_slice(number), range(12), meta=TABLE[:0])
     assert same(fit(df), reference)
     assert victim not in client.nthreads()
+
+
+def test_a_local_worker_that_is_slow_to_restart_is_not_dropped():
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}), connect(device="cpu") as client:
+        before = client.run(os.getpid)
+        os.kill(min(before.values()), signal.SIGKILL)
+        eventually(lambda: client.nthreads().keys() - before.keys())

@@ -18,7 +18,7 @@ from distributed import Client, LocalCluster, get_worker
 from distributed.utils import get_mp_context
 
 import gpuboost
-from gpuboost.pipeline.clusters import LOCAL
+from gpuboost.pipeline.clusters import KEEP_RESTARTING, LOCAL
 
 PARAMS = {"n_estimators": 10, "max_depth": 4, "subsample": 0.7, "colsample_bytree": 0.8, "device": "cpu"}
 
@@ -26,7 +26,7 @@ PARAMS = {"n_estimators": 10, "max_depth": 4, "subsample": 0.7, "colsample_bytre
 @contextmanager
 def quick_cluster(**options):
     """Its workers fork from a process that has done the imports, so one starts in a fraction of a second."""
-    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+    with dask.config.set(KEEP_RESTARTING | {"distributed.worker.multiprocessing-method": "forkserver"}):
         get_mp_context()
         multiprocessing.set_forkserver_preload(["gpuboost.pipeline", "pytest"])
         options = LOCAL | {"threads_per_worker": 1, "memory_limit": 0, "silence_logs": logging.CRITICAL} | options
