@@ -16,7 +16,7 @@ COUNTER_BYTES, ITEM_BYTES = 1 << 16, 32
 PROCESSOR_THREADS, IN_FLIGHT = 1024, 4
 FEW_GROUPS = 4
 LEAST_SHARE = 1024  # rows a block; fewer would not pay for emptying its counters
-WAVES = 4  # of blocks, where one wave cannot be shared evenly among the groups
+WAVES, WAVE_ROWS = 4, 1 << 14  # of blocks at most, where one cannot be shared evenly among the groups; rows a block
 
 
 class Histograms:
@@ -32,9 +32,10 @@ class Histograms:
         resident = min(1 + is_many, limits().shared_bytes // COUNTER_BYTES)
         self.threads = PROCESSOR_THREADS // resident
         at_once = limits().processors * resident
-        self.target = max(2, at_once * (WAVES if self.groups > FEW_GROUPS else 1) // self.groups)
+        waves = min(WAVES, bins.rows * self.groups // (at_once * WAVE_ROWS)) if self.groups > FEW_GROUPS else 1
+        self.target = max(2, at_once * max(waves, 1) // self.groups)
         self.items = cupy.empty((self.target + state.slots) * ITEM_BYTES, np.uint8)
-        team = min(32, 1 << (max(len(bins.entries) // max(bins.rows, 1), 1).bit_length() - 1))
+        team = min(32, 1 << (max(len(bins.entries) // max(2 * bins.rows, 1), 1).bit_length() - 1))
         self.kernels = kernels("histograms.cu", THREADS=self.threads, RESIDENT=resident, IN_FLIGHT=IN_FLIGHT, TEAM=team)
 
     def build(self, batch: Batch, cursors: Any, rows: Any) -> Any:

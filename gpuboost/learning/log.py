@@ -57,25 +57,32 @@ class Log:
 def to_forest(tables: list[np.ndarray], lists: list[np.ndarray], layout: Layout, outputs: int) -> Forest:
     """Separate each round's table into its trees, and turn bins into raw thresholds and levels."""
     sizes = [len(table) for table in tables]
-    nodes = np.concatenate([table.view(np.uint8) for table in tables]).view(NODE)
-    tree = nodes["tree"] + np.repeat(np.arange(len(tables)) * outputs, sizes)
-    kept = np.flatnonzero(nodes["tree"] >= 0)
-    order = kept[np.argsort(tree[kept], kind="stable")] if outputs > 1 else kept
-    starts = np.searchsorted(tree[order], np.arange(len(tables) * outputs + 1))
-    place = np.zeros(len(nodes), np.int32)
-    place[order] = np.arange(len(order)) - starts[tree[order]]
-    left = place[nodes["left"] + np.repeat(np.cumsum(sizes) - sizes, sizes)][order]
-    feature, code, given = nodes["feature"][order], nodes["bin"][order], nodes["threshold"][order]
+
+    def field(name: str) -> np.ndarray:
+        return np.concatenate([table[name] for table in tables])
+
+    tree, left = field("tree"), field("left")
+    order: Any = slice(None)
+    starts = np.cumsum([0, *sizes])
+    if outputs > 1 or tree.min() < 0:  # the trees are interleaved, or have nodes that were cut off
+        kept = np.flatnonzero(tree >= 0)
+        tree = tree + np.repeat(np.arange(len(tables)) * outputs, sizes)
+        order, left = kept[np.argsort(tree[kept], kind="stable")], left + np.repeat(starts[:-1], sizes)
+        starts = np.searchsorted(tree[order], np.arange(len(tables) * outputs + 1))
+        place = np.zeros(len(tree), np.int32)
+        place[order] = np.arange(len(order)) - starts[tree[order]]
+        left = place[left[order]]
+    feature, code, given = field("feature")[order], field("bin")[order], field("threshold")[order]
     is_split, kind = feature >= 0, layout.features["kind"][feature]
     is_number = is_split & (kind == NUMBER)
     has_edge = is_number & (code < layout.features["bins"][feature] - 1)
     threshold = np.where(is_number, np.inf, 0.0)  # the last bin: only missing values go right
     threshold[has_edge] = layout.edges.values[(layout.features["edge"][feature] + code)[has_edge]]
-    counts = np.where(is_split & ~is_number, np.where(kind == ONE_HOT, 1, nodes["size"][order]), 0)
+    counts = np.where(is_split & ~is_number, np.where(kind == ONE_HOT, 1, field("size")[order]), 0)
     listing = np.flatnonzero(counts)
     members = code[listing]
     if lists:
-        rows = np.concatenate(lists)[order[listing]]
+        rows = np.concatenate(lists)[order][listing]
         rows[:, 0] = np.where(kind[listing] == ONE_HOT, members, rows[:, 0])
         members = rows[np.arange(MAX_MEMBERS) < counts[listing, None]]
     return Forest(
@@ -84,10 +91,10 @@ def to_forest(tables: list[np.ndarray], lists: list[np.ndarray], layout: Layout,
         feature=feature,
         left=np.where(is_split, left, 0),
         threshold=np.where(is_number & ~np.isnan(given), given, threshold),
-        missing_left=is_split & (nodes["missing_left"][order] != 0),
+        missing_left=is_split & (field("missing_left")[order] != 0),
         member_counts=counts,
         members=members,
-        value=nodes["value"][order],
-        gain=np.where(is_split, nodes["gain"][order], 0.0),
-        cover=nodes["cover"][order],
+        value=field("value")[order],
+        gain=np.where(is_split, field("gain")[order], 0.0),
+        cover=field("cover")[order],
     )
