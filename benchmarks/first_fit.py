@@ -1,4 +1,4 @@
-"""The first fit in a new process, with empty and then warm kernel caches. Importing CuPy and starting CUDA are not counted.
+"""The first fit in a new process, with empty and then warm kernel caches. Starting CuPy is not counted.
 
 python benchmarks/first_fit.py cuda|cpu
 """

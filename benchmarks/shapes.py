@@ -1,6 +1,6 @@
 """Seeded synthetic data in the shapes that the benchmarks time, made with NumPy or CuPy.
 
-Features are normal, skewed or tied, and labels are a noisy sum of interactions and waves, so that trees fill their depth.
+Features are normal, skewed or tied, and labels are a noisy sum of interactions and waves, so that trees fill up.
 """
 
 import os

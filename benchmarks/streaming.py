@@ -78,9 +78,8 @@ def main() -> None:
         matrix = xgboost.ExtMemQuantileDMatrix(Batches(X, y), max_bin=255, cache_host_ratio=0.75)
         xgboost.train(params | {"device": "cuda"}, matrix, ROUNDS, callbacks=[theirs])
         held = free - cupy.cuda.runtime.memGetInfo()[0]
-    print(
-        f"XGBoost with 75% on the host {theirs.ms:.1f} ms: {theirs.ms / streamed.ms:.2f}x ours; it holds {held / 1e9:.1f} GB"
-    )
+    ratio = theirs.ms / streamed.ms
+    print(f"XGBoost with 75% on the host {theirs.ms:.1f} ms: {ratio:.2f}x ours; it holds {held / 1e9:.1f} GB")
 
 
 if __name__ == "__main__":

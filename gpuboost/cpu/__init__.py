@@ -24,7 +24,8 @@ def each(task: int, tasks: int, count: int, *arguments: Any) -> None:
 
 
 class CPU:
-    name, xp = "cpu", np
+    name = "cpu"
+    xp: Any = np
 
     def __init__(self, n_jobs: int | None = None) -> None:
         self.threads = MAX_THREADS if n_jobs is None or n_jobs <= 0 else min(n_jobs, MAX_THREADS)

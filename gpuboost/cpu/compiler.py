@@ -47,7 +47,7 @@ def dispatch(typing: Any, loop: Any, board: Any, tasks: Any, call: Any) -> Any:
 
 
 def launch(loop: int, board: int, tasks: int, kernel: int, *arguments: Any) -> None:
-    dispatch(loop, board, tasks, (kernel, arguments))
+    dispatch(loop, board, tasks, (kernel, arguments))  # type: ignore[call-arg]
 
 
 def address_of(function: Any) -> int:

@@ -17,7 +17,7 @@ SUPPLIED: set[Callable[..., Any]] = set()
 def supply(function: Callable[..., Any], signature: Any, emit: Callable[..., Any]) -> None:
     """Have Numba turn a call of `function` into what emit(builder, *arguments) writes."""
     SUPPLIED.add(function)
-    typers = {1: lambda a: signature, 2: lambda a, b: signature, 3: lambda a, b, c: signature}
+    typers: dict[int, Any] = {1: lambda a: signature, 2: lambda a, b: signature, 3: lambda a, b, c: signature}
     type_callable(function)(lambda context: typers[len(signature.args)])
 
     @lower_builtin(function, *signature.args)

@@ -26,7 +26,7 @@ ANNOTATIONS |= {name: f"{'' if name == 'Node' else 'const '}{name}&" for name in
 ANNOTATIONS |= {f"{name}s": f"{name}*" for name in RECORDS}
 CALLS = {"min": "least", "max": "most", "abs": "magnitude", "int": "i64", "np.int64": "i64", "np.uint64": "u64"}
 CALLS |= {"np.uint32": "unsigned", "np.float64": "double"} | {f"np.{f}": f for f in ("rint", "floor", "ceil", "sqrt")}
-OPERATORS = {
+OPERATORS: dict[type, str] = {
     **{ast.Add: "+", ast.Sub: "-", ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "/", ast.Mod: "%"},
     **{ast.LShift: "<<", ast.RShift: ">>", ast.BitAnd: "&", ast.BitOr: "|", ast.BitXor: "^", ast.Invert: "~"},
     **{ast.Eq: "==", ast.NotEq: "!=", ast.Lt: "<", ast.LtE: "<=", ast.Gt: ">", ast.GtE: ">="},
