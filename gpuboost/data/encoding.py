@@ -33,18 +33,18 @@ class Encoding:
         """The columns that are not plain numbers."""
         return [index for index, column in enumerate(self.columns) if column.kind != "number"]
 
-    def encode(self, X: Any, known: Mapping[str, RawColumn] | None = None) -> Matrix:
+    def encode(self, X: Any, known: Mapping[str, RawColumn] | None = None, n_jobs: int | None = None) -> Matrix:
         """`known` holds columns of X that were read before."""
         data, known, width = open_input(X), known or {}, len(self.columns)
         if isinstance(data, SparseInput):
             return self.encode_sparse(data)
         if isinstance(data, Table):
-            places = self.places(data)
-            columns = {
-                index: self.blank(column.encode(known[column.name] if column.name in known else data.column(place)))
-                for index, (column, place) in enumerate(zip(self.columns, places, strict=True))
-            }
-            return Dense(data.rows, width, None, columns)
+            at = dict(zip(self.places(data), self.columns, strict=True))
+
+            def encode_column(place: int, values: Any) -> Any:
+                return self.blank(at[place].encode(known.get(at[place].name, values)))
+
+            return Dense(data.rows, width, None, dict(enumerate(data.read(encode_column, list(at), n_jobs))))
         self.check_width(data.shape[1])
         data = self.blank(data)
         columns = {j: self.columns[j].encode(known.get(self.names[j], data[:, j])) for j in self.special}

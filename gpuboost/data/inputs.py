@@ -1,16 +1,21 @@
 """Tells the kinds of input apart: tables of named columns, dense matrices and sparse ones."""
 
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
 from gpuboost.data.matrices import Sparse
 from gpuboost.data.tables import as_array, floats
+from gpuboost.device import device_of
 from gpuboost.errors import DataError
 
+T = TypeVar("T")
 SPARSE_LISTS = ("indices", "values")
+THREADED_FROM = 50_000  # rows
 
 
 @dataclass
@@ -20,6 +25,14 @@ class Table:
     column: Callable[[int], Any]
     is_named: bool = True
     is_frame: bool = True  # its columns have labels, if only 0, 1, ...
+
+    def read(self, reader: Callable[[int, Any], T], places: Sequence[int], n_jobs: int | None) -> list[T]:
+        """reader(place, column) for each. Long columns on the host get threads, as Arrow codes text without the GIL."""
+        columns = [self.column(place) for place in places]
+        if self.rows < THREADED_FROM or n_jobs == 1 or "cuda" in map(device_of, columns):
+            return list(map(reader, places, columns))
+        with ThreadPoolExecutor(n_jobs if n_jobs and n_jobs > 0 else os.cpu_count()) as threads:
+            return list(threads.map(reader, places, columns))
 
 
 @dataclass

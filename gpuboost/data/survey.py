@@ -47,14 +47,16 @@ def survey(X: Any, params: Params, init: Encoding | None) -> tuple[Survey, dict[
     categories = {
         places[c] if isinstance(c, str) and c in places else column_index(table.names, c, "categorical") for c in wanted
     }
-    known = {}
-    for index in sorted(categories) if is_matrix else range(len(table.names)):
-        name = table.names[index]
-        raw = read_column(table.column(index), name, as_category=index in categories)
+
+    def read_special(index: int, column: Any) -> RawColumn | None:
+        raw = read_column(column, table.names[index], as_category=index in categories)
         if raw.kind == "category":
             raw.values = raw.values.astype(code_type(raw.levels), copy=False)
-        if raw.kind != "number":
-            known[name] = raw
+        return None if raw.kind == "number" else raw
+
+    indices = sorted(categories) if is_matrix else range(len(table.names))
+    found = table.read(read_special, indices, params.n_jobs)
+    known = {table.names[index]: raw for index, raw in zip(indices, found, strict=True) if raw}
     special = {name: Column(name, raw.kind, raw.levels, raw.level_type) for name, raw in known.items()}
     return Survey(table.rows, len(table.names), table.names if table.is_named else None, special), known
 

@@ -82,11 +82,13 @@ class Batch:
 
 
 class Batches:
-    def __init__(self, device: Device, batches: dict[int, Batch], sizes: dict[int, int], room: int) -> None:
+    def __init__(
+        self, device: Device, batches: dict[int, Batch], sizes: dict[int, int], room: int, n_jobs: int | None
+    ) -> None:
         """`sizes` has all workers' batches. `room` is the device memory that encoded rows may keep between visits."""
         self.device, self.room, self.total = device, room, sum(sizes.values())
         self.slice_bytes = min(SLICE_BYTES, max(room // 4, 1 << 16))
-        self.count = len(sizes)
+        self.count, self.n_jobs = len(sizes), n_jobs
         first = 0
         for index in sorted(sizes):
             if index in batches:
@@ -113,7 +115,7 @@ class Batches:
         for column in (encoding.columns[index] for index in encoding.special):  # in place, so codes are held once
             if column.kind == "category" and (raw := batch.known.get(column.name)) and raw.kind == "category":
                 raw.values, raw.levels = column.conform(raw), column.levels
-        matrix = encoding.encode(batch.load().X, batch.known)
+        matrix = encoding.encode(batch.load().X, batch.known, self.n_jobs)
         is_here = all(device_of(array) == self.device.name for array in matrix.arrays)
         runs = slices(matrix, self.device.name, self.slice_bytes)
         size = size_of(matrix)

@@ -79,7 +79,8 @@ def look(device: Device, collective: Collective, train: Loaders, valid: Loaders,
     for role in ("group", "base_margin"):
         if len({facts[role] for facts in everything}) > 1:
             raise ParameterError(f"give a {role} for both the training and the validation rows, or for neither")
-    batches = [Batches(device, local[s], {f["index"]: f["rows"] for f in sides[s]}, room * (1 - s)) for s in range(2)]
+    sizes = [{facts["index"]: facts["rows"] for facts in side} for side in sides]
+    batches = [Batches(device, local[s], sizes[s], room * (1 - s), params.n_jobs) for s in range(2)]
     is_weighted = filled[0]["weight"], any(facts["weight"] for facts in sides[1])
     is_sparse = filled[0]["features"].entries is not None
     first = filled[0]

@@ -89,7 +89,7 @@ class Model:
 
     def encoded(self, X: Any, n_jobs: int | None = None) -> tuple[Device, Matrix]:
         with pooled(X):
-            matrix = self.encoding.encode(X)
+            matrix = self.encoding.encode(X, n_jobs=n_jobs)
         device = open_device("cuda" if "cuda" in (device_of(X), *map(device_of, matrix.arrays)) else "cpu", n_jobs)
         runs = list(slices(matrix, device.name, limit=1 << 62))
         return device, runs[0]

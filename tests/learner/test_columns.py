@@ -158,6 +158,16 @@ def test_a_row_scores_the_same_alone_and_among_any_others(model):
         assert model.predict({name: objects(TABLE[name][row : row + 1]).tolist() for name in TABLE}) == scores[row]
 
 
+def test_long_tables_are_read_in_threads_to_the_same_effect(model):
+    rows = np.arange(60_000) % ROWS
+    long = TABLE.iloc[rows]
+    np.testing.assert_array_equal(model.predict(long), model.predict(TABLE)[rows])
+    alone, threaded = (gpuboost.train(long, rows, n_estimators=2, n_jobs=jobs) for jobs in (1, 4))
+    assert alone.fingerprint() == threaded.fingerprint()
+    with pytest.raises(DataError, match="'price' should hold numbers"):
+        model.predict(long.assign(price="dear"))
+
+
 @pytest.mark.parametrize("split", ["one_hot", "subset"])
 def test_an_unseen_level_is_in_no_category(split):
     model = fit(TABLE, categorical_split=split, max_cat_to_onehot=1)
