@@ -207,7 +207,8 @@ class Trial:
         for read in (flights, amazon_access):
             X, y = read(self.folder)
             theirs = partial(self.theirs, enable_categorical=True)
-            sides = partial(self.ours, categorical_split="subset"), partial(theirs, max_cat_to_onehot=1 << 20), theirs
+            sides = [partial(self.ours, categorical_split="subset")]
+            sides += [partial(theirs, max_cat_to_onehot=levels) for levels in (1 << 20, 4)]
             scores = [
                 [
                     metrics.roc_auc_score(y[test], side(X, y, train, test, objective="binary:logistic")[:, 1])

@@ -92,6 +92,7 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(args.folder or scratch, f"reading-{args.gigabytes:g}.csv")
         if not path.exists():
+            path.parent.mkdir(exist_ok=True)
             write_csv(path, args.gigabytes * 1e9)
         print(f"{path.stat().st_size / 1e9:.2f} GB")
         if args.repeats:

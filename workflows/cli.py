@@ -1,5 +1,6 @@
 """The `gpuboost` command. Each subcommand imports what it needs, so that none waits for the others' libraries."""
 
+import gc
 import logging
 import os
 import signal
@@ -204,6 +205,7 @@ def serve(model: str, host: str, port: int, poll: float, max_body: int) -> None:
 
     _show_log()
     app = application(model, poll_seconds=poll, max_bytes=max_body * 2**20)
+    gc.freeze()  # a full collection over the libraries' objects would hold up a request for 0.2 s
     uvicorn.run(app, host=host, port=port, access_log=False)
 
 

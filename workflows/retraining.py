@@ -16,7 +16,7 @@ from gpuboost.model.model import USUAL_METRICS
 from gpuboost.pipeline.reading import describe
 from gpuboost.registry import log_model, tracking, versions
 from gpuboost.watching import Fit
-from gpuboost.workflows import drift, gate, holdout, sources
+from gpuboost.workflows import checks, drift, gate, holdout, sources
 from gpuboost.workflows.gate import Entrant, Verdict
 from gpuboost.workflows.settings import Data, Workflow
 
@@ -39,6 +39,7 @@ def retrain(workflow: Workflow, files: sources.Files, digest: str, run_id: str, 
     data = workflow.data
     champion = Entrant.champion(workflow.name)
     df = _read(workflow, files, champion)
+    checks.check_columns(workflow, df)
     features = _features(df, data)
     plan = holdout.plan(df, workflow, features, champion.holdout if champion else None)
     needed = {
@@ -51,6 +52,7 @@ def retrain(workflow: Workflow, files: sources.Files, digest: str, run_id: str, 
     }
     df = files.cached(df[[name for name in df.columns if name in needed]])
     say(str(describe(df[[*features, data.target]], data.target)))
+    checks.check_metric(workflow, df)
     train, held_out = plan.split.apply(df)
     say(f"Holdout: {plan}")
     model, log = _fit(workflow, features, train, held_out, plan, run_id)
@@ -93,10 +95,6 @@ def _read(workflow: Workflow, files: sources.Files, champion: Entrant | None) ->
 
 
 def _features(df: Any, data: Data) -> list[str]:
-    for key in ("features", "categorical", "key"):
-        sources.require_columns(df, f"data.{key}", getattr(data, key) or [])
-    for key in ("target", "weight", "group", "time"):
-        sources.require_columns(df, f"data.{key}", [getattr(data, key)])
     others = {data.target, data.weight, data.group, *data.drop}
     return data.features or [name for name in df.columns if name not in others]
 

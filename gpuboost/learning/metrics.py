@@ -85,6 +85,14 @@ def tasks_of(base: str) -> set[str]:
     return {"binary", "regression", "ranking"} | ({"multiclass"} if base in CURVES else set())
 
 
+def check_suited(metrics: list[Any], objective: str) -> None:
+    task = OBJECTIVES[objective].task
+    for metric in metrics:
+        if isinstance(metric, str) and task not in tasks_of(parsed(metric)[0]):
+            suited = [name for name in NAMES if task in tasks_of(name)]
+            raise ParameterError(f"the metric {metric!r} does not apply to {objective}{nearest(metric, suited)}")
+
+
 def higher_is_better(metric: Any) -> bool:
     """A user's own metric is a loss, unless it has a true attribute `higher_is_better`."""
     if callable(metric):
@@ -116,13 +124,7 @@ class Scorer:
 
     def __post_init__(self) -> None:
         check_names(self.metrics)
-        task = OBJECTIVES[self.objective].task
-        for metric in self.metrics:
-            if isinstance(metric, str) and task not in tasks_of(parsed(metric)[0]):
-                suited = [name for name in NAMES if task in tasks_of(name)]
-                raise ParameterError(
-                    f"the metric {metric!r} does not apply to {self.objective}{nearest(metric, suited)}"
-                )
+        check_suited(self.metrics, self.objective)
 
     @cached_property
     def names(self) -> list[str]:

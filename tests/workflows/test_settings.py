@@ -4,7 +4,7 @@ import pytest
 from churn import customers, write_workflow
 from click.testing import CliRunner
 
-from gpuboost.errors import DataError
+from gpuboost.errors import GPUBoostError
 from gpuboost.workflows import run, settings
 from gpuboost.workflows.cli import main
 from gpuboost.workflows.history import History
@@ -43,13 +43,24 @@ def test_a_mistake_is_reported_with_its_key_before_any_work(tmp_path, monkeypatc
     [
         ({"data": 'drop = ["jioned"]'}, "data.drop: the data has no column 'jioned'; did you mean 'joined'"),
         ({"more": '[score]\npath = "nowhere/*.csv"\noutput = "scores"'}, "score.path: no file"),
+        (
+            {"more": '[score]\npath = "customers.csv"\noutput = "scores"\nkeep = ["idd"]'},
+            "score.keep: the data has no column 'idd'; did you mean 'id'",
+        ),
+        ({"more": '[promote]\nmetric = "merror"'}, "promote.metric: the metric 'merror' does not apply to binary"),
     ],
 )
 def test_a_setting_that_the_files_contradict_fails_the_run_before_training(name, change, message):
-    with pytest.raises(DataError, match=message):
+    with pytest.raises(GPUBoostError, match=message):
         run(write_workflow(name, customers(), **change))
     (recorded,) = History(name).runs(10)
     assert (recorded.info.status, recorded.data.params) == ("FAILED", {})
+
+
+def test_auc_cannot_judge_an_amount(name):
+    table = customers().assign(left=lambda table: table["spend"].abs() + 1)
+    with pytest.raises(GPUBoostError, match=r"promote\.metric: auc needs classes, but 'left' is a number"):
+        run(write_workflow(name, table, more='[promote]\nmetric = "auc"'))
 
 
 def test_paths_are_relative_to_a_file_as_notepad_saves_it(tmp_path):
