@@ -74,8 +74,7 @@ def convert(text: Any, column: ColumnType, where: str, name: str) -> Any:
     """The values of trimmed `text`, which is column `name` of the file called `where`."""
     if column.kind == "category":
         return _categories(text, column.spellings)
-    text = text if _is_digits(text) else without_null_words(text)
-    values, misfit = _PARSERS[column.kind](text, column)
+    values, misfit = _PARSERS[column.kind](text if column.kind == "number" else without_null_words(text), column)
     if misfit is not None:
         raise misfit_error(where, name, misfit, column)
     return values
@@ -102,8 +101,9 @@ def parse_dates(text: Any, date_format: str) -> pa.Array:
 
 
 def _numbers(text: Any, column: ColumnType) -> tuple[Any, str | None]:
+    is_digits = _is_digits(text) or _is_digits(text := without_null_words(text))
     plain = text
-    if not _is_digits(text):
+    if not is_digits:
         misfit = _first(text, pc.invert(pc.match_substring_regex(text, number_pattern(column.decimal))))
         if misfit is not None:
             return None, misfit

@@ -5,9 +5,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import dask
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -23,9 +24,17 @@ from gpuboost.pipeline.reading.records import MAX_RECORD, Span, split, spread
 from gpuboost.pipeline.reading.sources import File
 
 SAMPLE_BYTES = 1 << 22
+_STEP = 1 << 16  # characters tidied at a time. In a Dask worker, malloc maps fresh pages for every longer string.
 _WINDOW = 1 << 17
 _MOST_FILES_SAMPLED = 256
 _TOTALS = re.compile(r"(grand |sub)?totals?:?|sum:?", re.I)
+
+
+class Text(NamedTuple):
+    """Whole rows as UTF-8, in Arrow's memory."""
+
+    data: pa.Buffer
+    has_quotes: bool
 
 
 @dataclass(frozen=True)
@@ -43,17 +52,27 @@ class Piece:
 
     def batches(self, columns: Sequence[str]) -> Iterator[Batch]:
         size = min(max(len(self.dialect.names) << 16, 1 << 22), MAX_RECORD)  # enough rows to repay a column's calls
-        return (partial(self._typed, text, columns) for text in self.chunks(size))
+        chunks = self.chunks(_STEP)
+        while (text := self._gathered(chunks, size)).data:
+            yield partial(self._typed, text, columns)
 
     def chunks(self, size: int) -> Iterator[str]:
         return self.span.chunks(size, self.dialect.preamble)
 
     def as_text(self, text: str, columns: Sequence[str]) -> dict[str, Any]:
-        table = self._parse(self._tidied(text), dict.fromkeys(columns, pa.string()))
+        table = self._parse(self._gathered(iter([text]), len(text)), dict.fromkeys(columns, pa.string()))
         return {name: cells.trimmed(table[name], self.na_values) for name in columns}
 
-    def _typed(self, text: str, columns: Sequence[str]) -> pa.Table:
-        text = self._tidied(text)
+    def _gathered(self, chunks: Iterator[str], size: int) -> Text:
+        """The next `size` bytes or so, tidied."""
+        sink, quote, has_quotes = pa.BufferOutputStream(), self.dialect.quoting.quote, False
+        while sink.tell() < size and (chunk := next(chunks, "")):
+            chunk = self._tidied(chunk)
+            sink.write(chunk.encode())
+            has_quotes |= bool(quote) and quote in chunk
+        return Text(sink.getvalue(), has_quotes)
+
+    def _typed(self, text: Text, columns: Sequence[str]) -> pa.Table:
         types = {name: self.types[name] for name in columns}
         plain = [name for name, column in types.items() if column.kind == "number" and not column.may_be_codes]
         as_text = dict.fromkeys(columns, pa.string())
@@ -86,10 +105,10 @@ class Piece:
             return re.sub(rf"\n(?:{empty_row})+", "\n", "\n" + text)[1:]
         return re.sub(rf"^(?:{empty_row})|{quoting.quoted_field}", r"\1", text, flags=re.M)
 
-    def _parse(self, text: str, types: Mapping[str, pa.DataType], decimal: str | None = None) -> pa.Table:
-        if not text:
+    def _parse(self, text: Text, types: Mapping[str, pa.DataType], decimal: str | None = None) -> pa.Table:
+        quoting, data = self.dialect.quoting, text.data
+        if not data:
             return pa.schema(types).empty_table()
-        quoting, data = self.dialect.quoting, text.encode()
         try:
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(data),
@@ -108,8 +127,8 @@ class Piece:
         except pa.ArrowInvalid as error:
             cause = re.sub(r"^CSV parse error: (Row #\d+: )?", "", str(error))
             raise DataError(f"{self.file.name} has a row that does not fit. {cause}") from None
-        if quoting.quote and quoting.quote in text and len(table) != data.count(b"\n"):
-            self._check_quotes(text)
+        if text.has_quotes and len(table) != np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n")):
+            self._check_quotes(str(data, "utf-8"))
         return table
 
     def _check_quotes(self, text: str) -> None:

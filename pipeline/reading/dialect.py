@@ -68,10 +68,10 @@ def _head(file: File, options: Options) -> tuple[str, bool]:
     span = Span(file, options.encoding)
     quoting = Quoting(options.sep or _SEPARATORS, "" if options.quote == "" else '"')
     with span.text() as stream:
-        head = span.finish(stream.read(_HEAD_CHARACTERS), stream)
+        head = span.records(stream, _HEAD_CHARACTERS)
         # Reads on to have a few rows of a wide file, and not to stop inside quotes, which would mislead the sniffer.
         while head.count("\n") < _HEAD_LINES or (quoting.is_open(head)[0] and len(head) < 16 * _HEAD_CHARACTERS):
-            if not (line := span.finish(stream.read(1), stream)):
+            if not (line := span.records(stream, 1)):
                 break
             head += line
         return head, stream.newlines != "\r"

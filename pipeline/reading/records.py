@@ -67,13 +67,14 @@ class Span:
         with self.text() as stream:
             if not self.start and stream.read(len(preamble)) != preamble:
                 raise DataError(f"the header of {self.file.name} has changed since `read` was called; call it again")
-            while chunk := stream.read(size):
-                yield self.finish(chunk, stream)
+            while chunk := self.records(stream, size):
+                yield chunk
 
-    def finish(self, chunk: str, stream: IO[str]) -> str:
-        """`chunk` and the rest of its last record."""
+    def records(self, stream: IO[str], size: int) -> str:
+        """The next `size` characters and the rest of their last record."""
+        chunk = stream.read(size)
         start = chunk.rfind("\n") + 1
-        chunk += stream.readline(MAX_RECORD + 1) if start < len(chunk) else ""
+        chunk += stream.readline(MAX_RECORD + 1) if start < len(chunk) else ""  # in place, as nothing else holds it
         length, lines = len(chunk) - start, [chunk]
         is_open, _ = self.quoting.is_open(chunk)
         while is_open and length <= MAX_RECORD and (line := stream.readline(MAX_RECORD + 1)):
