@@ -1,6 +1,6 @@
 """Times `read` beside `dd.read_csv` with the types given, then trains, on two CPU workers of 1.5 GB each.
 
-python benchmarks/reading.py [--gigabytes 2] [--repeats 3] [--rounds 10] [--folder DIR]
+python benchmarks/reading.py [--gigabytes 2] [--repeats 5] [--rounds 10] [--folder DIR]
 """
 
 import argparse
@@ -84,7 +84,7 @@ def time_training(path: Path, rounds: int) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--gigabytes", type=float, default=2)
-    parser.add_argument("--repeats", type=int, default=3, help="0 skips the comparison")
+    parser.add_argument("--repeats", type=int, default=5, help="0 skips the comparison")
     parser.add_argument("--rounds", type=int, default=10, help="0 skips training")
     parser.add_argument("--folder", type=Path, help="keeps the file here, for the next run")
     args = parser.parse_args()

@@ -14,11 +14,13 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import mlflow
 import pandas as pd
@@ -26,6 +28,8 @@ import psutil
 
 import gpuboost
 import gpuboost.registry as gr
+from gpuboost.registry import tracking as run_logging
+from gpuboost.registry.tracking import RunLog
 from gpuboost.workflows.example import prepare
 
 FEATURES = ["weekday", "sched_dep_time", "sched_arr_time", "carrier", "tailnum", "origin", "dest", "distance"]
@@ -138,25 +142,39 @@ def load(flights: pd.DataFrame) -> None:
 
 
 def tracking(flights: pd.DataFrame) -> None:
+    """Each part's own processor time: a fit varies by more than that, so fits with and without it would not show it."""
     train, valid = flights[:-50_000], flights[-50_000:]
-    modes: dict[str, dict[str, Any]] = {
-        "off": {"disable": True},
-        "parameters, metrics, provenance": {"plots": False, "log_models": False},
-        "and the model": {"plots": False},
-        "and the plots": {},
-    }
-    times: dict[str, list[float]] = {name: [] for name in modes}
     params = {**PARAMS, "n_estimators": 1000, "eval_metric": ["logloss", "error"]}
-    for _ in range(4):
-        for name, options in modes.items():
-            gr.autolog(**options)
-            start = time.perf_counter()
-            gpuboost.train(train[FEATURES], train["late"], valid=(valid[FEATURES], valid["late"]), **params)
-            times[name].append(time.perf_counter() - start)
+    parts = [(RunLog, "round"), (RunLog, "_send"), (run_logging, "log_model"), (RunLog, "log_plots")]
+    spent: Counter[str] = Counter()
+
+    def timed(work: Any) -> Any:
+        def call(*arguments: Any, **options: Any) -> Any:
+            start = time.thread_time()
+            result = work(*arguments, **options)
+            spent[work.__name__] += time.thread_time() - start
+            return result
+
+        return call
+
+    def fit() -> float:
+        start = time.perf_counter()
+        gpuboost.train(train[FEATURES], train["late"], valid=(valid[FEATURES], valid["late"]), **params)
+        return time.perf_counter() - start
+
+    plain = min(fit() for _ in range(3))
+    print(f"1,000 rounds take {plain:.2f} s without autolog")
+    gr.autolog()
+    with ExitStack() as stack:
+        for owner, name in parts:
+            stack.enter_context(patch.object(owner, name, timed(getattr(owner, name))))
+        for which in ("first", "second"):
+            spent.clear()
+            fit()
+            rounds = spent["round"] + spent["_send"]
+            print(f"{which} fit: metrics by round {rounds:.3f} s ({rounds / plain:.1%}),", end=" ")
+            print(f"the model {spent['log_model']:.2f} s, the plots {spent['log_plots']:.2f} s")
     gr.autolog(disable=True)
-    print("Seconds for 1,000 rounds with autolog, best of four")
-    for name, values in times.items():
-        print(f"  {name:32} {min(values):6.2f}  {min(values) / min(times['off']) - 1:+.1%}")
 
 
 def main() -> None:

@@ -111,9 +111,9 @@ def on_host(make: Callable[[Any], Data], xp: Any) -> Data:
 
 
 def flights(xp: Any) -> Data:
-    from gpuboost.workflows.example import _flights
+    from gpuboost.workflows.example import real_flights
 
-    frame = _flights().dropna(subset="late").sample(frac=1, random_state=0).drop(columns="date")
+    frame = real_flights().dropna(subset="late").sample(frac=1, random_state=0).drop(columns="date")
     return split(frame.drop(columns="late"), (frame["late"] == "yes").to_numpy(np.float32), len(frame) * 4 // 5)
 
 

@@ -35,7 +35,7 @@ UPCOMING_FROM = "2013-12-25"
 def prepare(folder: Path) -> Path:
     """Write the files that `folder` lacks, and return the workflow's. Files that are there stay as they are."""
     workflow = folder / WORKFLOW.name
-    flights = _flights()
+    flights = real_flights()
     upcoming = flights["date"] >= UPCOMING_FROM
     past = flights[~upcoming].dropna(subset="late")
     files = {f"flights/2013-q{quarter}.csv": rows for quarter, rows in past.groupby(past["date"].dt.quarter)}
@@ -72,7 +72,7 @@ def _rehearse() -> None:
         return
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     settings = tomllib.loads(WORKFLOW.read_text())
-    flights = _flights(REHEARSAL_ROWS).dropna(subset="late")
+    flights = real_flights(REHEARSAL_ROWS).dropna(subset="late")
     X, y = flights[settings["data"]["features"]], flights["late"]
     with tempfile.TemporaryDirectory() as folder:
         params = {**settings["train"], "n_estimators": 2, "checkpoint": folder}
@@ -88,7 +88,7 @@ def _package() -> Path:
     return Path(package.origin).parent
 
 
-def _flights(rows: int | None = None) -> pd.DataFrame:
+def real_flights(rows: int | None = None) -> pd.DataFrame:
     """All 336,776 flights. `late` is null for one that was cancelled or diverted."""
     columns = ["year", "month", "day", "arr_delay", *KNOWN_BEFORE_DEPARTURE]
     raw = pd.read_csv(_package() / "data" / "flights.csv.zip", usecols=columns, nrows=rows)
