@@ -71,12 +71,14 @@ class CPU:
         return Builder(state)
 
     def rank(self, queries: "Queries", scores: np.ndarray) -> np.ndarray:
-        order, spare = queries.members.copy(), np.empty_like(queries.members)
-        self.for_each(ranking.sort_query, queries.count, queries.starts, scores, order, spare)
-        return order
+        rows = len(queries.members)
+        keys, order = np.empty(2 * rows), np.empty(2 * rows, queries.members.dtype)
+        self.for_each(ranking.sort_query, queries.count, queries.starts, scores, queries.members, keys, order)
+        return order[:rows]
 
     def sum_pairs(self, queries: "Queries", order: np.ndarray, *arguments: Any) -> None:
-        self.for_each(ranking.sum_pairs, queries.count, queries.starts, order, *arguments)
+        scratch = np.empty(3 * len(order)), np.empty(2 * len(order), np.int64)
+        self.for_each(ranking.sum_pairs, queries.count, queries.starts, order, *scratch, *arguments)
 
     def add_trees(self, forest: "Forest", matrix: Any, margins: np.ndarray) -> None:
         prediction.add_trees(forest, matrix, margins, self.threads)
