@@ -73,10 +73,25 @@ def empty_table(scratch: Array, table: int, lanes: Array, at: int, count: int, o
             scratch[source + i] = 0
 
 
-def add_entries(bins: Bins, row: int, cells: int, g: int, h: int) -> None:
+def entry_addresses(bins: Bins, row: int) -> tuple[int, int]:
     first = int64_at(bins.starts + 8 * row) if bins.starts else row * bins.width
     last = int64_at(bins.starts + 8 * row + 8) if bins.starts else first + bins.width
-    for entry in range(bins.entries + 4 * first, bins.entries + 4 * last, 4):
+    return bins.entries + 4 * first, bins.entries + 4 * last
+
+
+def prefetch_entries(bins: Bins, row: int, later_row: int) -> None:
+    """The first, middle and last of a row's entries, and where a later row's start."""
+    first, last = entry_addresses(bins, row)
+    prefetch(first)
+    prefetch((first + last) >> 1)
+    prefetch(last - 4)
+    if bins.starts:
+        prefetch(bins.starts + 8 * later_row)
+
+
+def add_entries(bins: Bins, row: int, cells: int, g: int, h: int) -> None:
+    first, last = entry_addresses(bins, row)
+    for entry in range(first, last, 4):
         add_pair(cells + 16 * int32_at(entry), g, h)
 
 
@@ -103,6 +118,7 @@ def add_rows(
     limit, offset = 1 << settings.narrow_bits, tree * settings.rows
     blocks = -((begin - end) // min(BLOCK, (1 << 31) // limit - 1))
     g_scale, h_scale, pairs = scales[2 * tree], scales[2 * tree + 1], np.int64(gradients.ctypes.data) + 8 * offset
+    has_long_rows = bins.starts != 0 or bins.width > 8
     for number in range(blocks):
         first, last = begin + number * (end - begin) // blocks, begin + (number + 1) * (end - begin) // blocks
         count, is_packed = 0, last - first >= PACKED_FROM
@@ -114,7 +130,10 @@ def add_rows(
             h = hessian_quanta(np.float64(gradients[np.uint64(2 * (offset + row) + 1)]), h_scale)
             address = bins.bytes + row * bins.row_step
             if with_entries:
-                prefetch(bins.starts + 8 * ahead if bins.starts else bins.entries + 4 * ahead * bins.width)
+                if has_long_rows:
+                    prefetch_entries(bins, np.int64(rows[np.uint64(min(i + AHEAD // 3, offset + end - 1))]), ahead)
+                else:
+                    prefetch(bins.entries + 4 * ahead * bins.width)
                 add_entries(bins, row, cells + 16 * bins.first_cell, g, h)
             if is_packed and abs(g) <= limit and h <= limit:
                 scratch[np.uint64(table + TABLE + 2 * count)] = address

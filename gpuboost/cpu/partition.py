@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from gpuboost.cpu.histograms import prefetch_entries
 from gpuboost.cpu.intrinsics import prefetch
-from gpuboost.formulas.intrinsics import Array, byte_at
+from gpuboost.formulas.intrinsics import Array, byte_at, flag, int32_at
 from gpuboost.formulas.records import Bins, Features, Nodes, Rules, Settings
 from gpuboost.formulas.routing import bin_of, leaf_of, side_of
 
@@ -51,20 +52,28 @@ def divide(
         if is_last or rule.children == 0:
             for i in range(np.uint64(begin), np.uint64(end)):
                 places[np.uint64(offset + rows[i])] = index
-        elif rule.column >= 0 and rule.span >= 0:  # the common case, with the rule in registers
-            column, step = bins.bytes + rule.column * bins.lane_step, bins.row_step
-            lowest, span = np.int64(rule.low), np.uint64(rule.span)
+        elif rule.span >= 0 and (rule.column >= 0 or bins.starts == 0):  # the common case, with the rule in registers
+            is_byte, lowest, span = rule.column >= 0, np.int64(rule.low), np.uint64(rule.span)
+            if is_byte:
+                column, step = bins.bytes + rule.column * bins.lane_step, bins.row_step
+            else:
+                column, step = bins.entries + 4 * features[~rule.column].entry, 4 * bins.width
+                lowest += features[~rule.column].cell - bins.first_cell
             for i in range(begin, end):
-                if step > 1:
+                if step > 4:
                     prefetch(column + step * rows[np.uint64(min(i + AHEAD, end - 1))])
                 row = rows[np.uint64(i)]
-                side = np.uint64(np.uint64(byte_at(column + row * step) - lowest) < span)
+                code = byte_at(column + row * step) if is_byte else int32_at(column + row * step)
+                side = np.uint64(np.uint64(code - lowest) < span)
                 spare[left] = spare[right] = row
                 left, right = left + np.uint64(1) - side, right - side
         else:
-            for i in range(np.uint64(begin), np.uint64(end)):
-                side = np.uint64(side_of(rule, members, index, bin_of(bins, features, rule, np.int64(rows[i]))))
-                spare[left] = spare[right] = rows[i]
+            for i in range(begin, end):
+                row, ahead = rows[np.uint64(i)], np.int64(rows[np.uint64(min(i + AHEAD, end - 1))])
+                if rule.column < 0:
+                    prefetch_entries(bins, ahead, np.int64(rows[np.uint64(min(i + 2 * AHEAD, end - 1))]))
+                side = np.uint64(flag(side_of(rule, members, index, bin_of(bins, features, rule, np.int64(row))) > 0))
+                spare[left] = spare[right] = row
                 left, right = left + np.uint64(1) - side, right - side
         lefts[index - first + task] = np.int64(left) - begin
 

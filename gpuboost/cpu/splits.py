@@ -173,6 +173,8 @@ def search(
                     continue
                 if feature.lane < 0 and feature.kind == NUMBER:
                     fill_implicit(pool, at, feature, node)
+                    if node.h - pool[np.uint64(at + 2 * feature.implicit + 1)] < least:
+                        continue  # too rare here: the side without that bin would be too light
                 g, h = np.int64(0), np.int64(0)
                 for start in range(0, bins, CHUNK):
                     stop = min(start + CHUNK, bins)
