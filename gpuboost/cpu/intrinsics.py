@@ -8,6 +8,7 @@ from llvmlite import ir
 from numba.extending import lower_builtin, type_callable
 
 from gpuboost.formulas import intrinsics
+from gpuboost.formulas.records import MAX_MEMBERS
 
 I8, I32, I64, F32, F64 = ir.IntType(8), ir.IntType(32), ir.IntType(64), ir.FloatType(), ir.DoubleType()
 PAIR = ir.VectorType(I64, 2)
@@ -47,6 +48,18 @@ def prefetch(address: int) -> None:
     """Start loading a cache line."""
 
 
+def find_member(address: int, word: int) -> Any:
+    """The word's first place among the MAX_MEMBERS int64 at the address, or else MAX_MEMBERS."""
+
+
+def emit_find_member(builder: Any, address: Any, word: Any) -> Any:
+    words = ir.VectorType(I64, MAX_MEMBERS)
+    first = builder.insert_element(words(ir.Undefined), word, I32(0))
+    repeated = builder.shuffle_vector(first, first, ir.VectorType(I32, MAX_MEMBERS)(None))
+    equal = builder.icmp_signed("==", load(builder, address, words), repeated)
+    return builder.cttz(builder.bitcast(equal, I64), ir.IntType(1)(0))
+
+
 def emit_add_pair(builder: Any, address: Any, first: Any, second: Any) -> None:
     pair = builder.insert_element(builder.insert_element(PAIR(ir.Undefined), first, I32(0)), second, I32(1))
     add_in_place(builder, address, pair)
@@ -74,4 +87,5 @@ supply(intrinsics.float32_at, f8(i8), lambda b, at: b.fpext(load(b, at, F32), F6
 supply(intrinsics.float64_at, f8(i8), lambda b, at: load(b, at, F64))
 supply(add_word, void(i8, i8), add_in_place)
 supply(add_pair, void(i8, i8, i8), emit_add_pair)
+supply(find_member, i8(i8, i8), emit_find_member)
 supply(prefetch, void(i8), emit_prefetch)

@@ -9,19 +9,23 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from gpuboost.cpu.compiler import run
+from gpuboost.cpu.intrinsics import find_member
 from gpuboost.data.matrices import Dense, Matrix
-from gpuboost.formulas.binning import count_below, value_at
+from gpuboost.formulas.binning import value_at
 from gpuboost.formulas.intrinsics import Array, bits_of, plug, slot
-from gpuboost.formulas.records import record
+from gpuboost.formulas.records import MAX_MEMBERS, record
 
 if TYPE_CHECKING:
     from gpuboost.model.forest import Forest
 
 BLOCK = 64
+VECTOR_FROM = 16  # rows
+STREAMS = 16  # rows that are read side by side; the hardware's prefetcher cannot follow a whole block
 TOP_BIT = np.uint64(1 << 63)
 VISITS_A_TASK = 20_000
-# Keys in low:low + span go right. A leaf leads to itself. A subset split has its members' place in `low`.
+# Keys in low:low + span go right. A leaf leads to itself. A subset's range is its first member.
 STEP = record(low="u8", span="u8", column="u4", left="u4")
+Top = tuple[Any, ...]
 
 
 def key_of(x: float) -> Any:
@@ -36,20 +40,22 @@ def keys_of(values: np.ndarray) -> np.ndarray:
 
 def pack(forest: "Forest") -> tuple[Any, ...]:
     is_split, is_listed = forest.feature >= 0, forest.member_counts > 0
-    members = keys_of(np.append(forest.members, 0).astype(np.float64))
+    members = keys_of(np.append(forest.members, np.zeros(MAX_MEMBERS)))
     steps = np.zeros(len(is_split), STEP)
     steps["low"] = np.where(is_listed, members[forest.member_starts[:-1]], keys_of(forest.threshold) + np.uint64(1))
     steps["span"] = np.where(is_listed, np.uint64(1), np.uint64(1) - steps["low"] - forest.missing_left) * is_split
     steps["column"], steps["left"] = forest.used[1] * BLOCK, np.where(is_split, forest.children, np.arange(len(steps)))
-    has_subsets = bool((forest.member_counts > 1).any())
+    steps = np.append(steps, steps[-1:])  # `three_levels` reads the node after a leaf
+    has_subsets = np.maximum.reduceat(forest.member_counts, forest.starts[:-1]) > 1
     return steps, forest.value, forest.starts, forest.depths, has_subsets, forest.member_starts, members
 
 
 def load_dense(first: int, count: int, keys: Array, at: int, fill: bool, sources: Array) -> None:
-    for column in range(len(sources) if fill else 0):
-        source = sources[column]
-        for i in range(count):
-            keys[np.uint64(at + column * BLOCK + i)] = key_of(value_at(source, first + i))
+    for start in range(0, count if fill else 0, STREAMS):
+        for column in range(len(sources)):
+            source = sources[column]
+            for i in range(start, min(start + STREAMS, count)):
+                keys[np.uint64(at + column * BLOCK + i)] = key_of(value_at(source, first + i))
 
 
 def load_sparse(
@@ -72,6 +78,37 @@ def load_sparse(
                 keys[at + place * BLOCK + i] = key_of(np.float64(values[entry]) if fill else absent)
 
 
+def one_level(steps: Array, node: int) -> Top:
+    step = steps[node]
+    return np.uint64(step.column), step.low, step.span, step.left
+
+
+def two_levels(steps: Array, node: int) -> Top:
+    return one_level(steps, node), one_level(steps, steps[node].left), one_level(steps, steps[node].left + 1)
+
+
+def three_levels(steps: Array, node: int) -> Top:
+    """A tree's top as plain numbers. Every row takes all seven tests, which vectorises where a walk cannot."""
+    return one_level(steps, node), two_levels(steps, steps[node].left), two_levels(steps, steps[node].left + 1)
+
+
+def choose(step: Top, keys: Array, at: int, left: int, right: int) -> int:
+    column, low, span, _ = step
+    return np.uint32(left ^ ((left ^ right) & -np.int32(keys[at + column] - low < span)))
+
+
+def down_one(step: Top, keys: Array, at: int) -> int:
+    return choose(step, keys, at, step[3], step[3] + 1)
+
+
+def down_two(top: Top, keys: Array, at: int) -> int:
+    return choose(top[0], keys, at, down_one(top[1], keys, at), down_one(top[2], keys, at))
+
+
+def down_three(top: Top, keys: Array, at: int) -> int:
+    return choose(top[0], keys, at, down_two(top[1], keys, at), down_two(top[2], keys, at))
+
+
 def walk(
     task: int,
     tasks: int,
@@ -84,7 +121,7 @@ def walk(
     values: Array,
     starts: Array,
     depths: Array,
-    has_subsets: bool,
+    has_subsets: Array,
     member_starts: Array,
     members: Array,
     *matrix: Any,
@@ -94,20 +131,24 @@ def walk(
         count = np.uint64(min(BLOCK, (task + 1) * rows // tasks - first))
         slot(first, np.int64(count), keys, np.int64(keys_at), True, *matrix)
         for tree in range(len(depths)):
-            for i in range(count):
-                nodes[at + i] = starts[tree]
-            for _ in range(depths[tree]):
+            levels, is_plain = depths[tree], not has_subsets[tree]
+            if is_plain and count >= VECTOR_FROM:
+                top, levels = three_levels(steps, starts[tree]), levels - 3
+                for i in range(count):
+                    nodes[at + i] = down_three(top, keys, keys_at + i)
+            else:
+                for i in range(count):
+                    nodes[at + i] = starts[tree]
+            for _ in range(levels):
                 moving = np.uint64(0)
                 for i in range(count):
                     node = nodes[at + i]
                     step = steps[node]
                     key = keys[keys_at + step.column + i]
                     right = key - step.low < step.span
-                    if has_subsets and member_starts[node + 1] > member_starts[node] + 1:
-                        size = member_starts[node + 1] - member_starts[node] - 1
-                        right = (
-                            members[member_starts[node] + count_below(members, member_starts[node], size, key)] == key
-                        )
+                    if not is_plain:
+                        start, stop = member_starts[node], member_starts[node + np.uint64(1)]
+                        right |= find_member(np.int64(members.ctypes.data) + 8 * start, np.int64(key)) < stop - start
                     nodes[at + i] = step.left + np.uint32(right)
                     moving |= step.span
                 if moving == 0:

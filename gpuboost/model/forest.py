@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from gpuboost.formulas.records import MAX_MEMBERS
+
 DECIDING = {"starts": "<i8", "feature": "<i4", "left": "<i4", "threshold": "<f8", "missing_left": "u1"}
 DECIDING |= {"member_counts": "<i4", "members": "<i4", "value": "<f8"}
 ARRAYS = DECIDING | {"gain": "<f8", "cover": "<f8"}
@@ -94,6 +96,8 @@ class Forest:
             return "its last round is not whole"
         if (self.member_counts < 0).any() or self.member_starts[-1] != len(self.members):
             return "its category lists do not add up"
+        if (self.member_counts > MAX_MEMBERS).any():
+            return f"a split lists more than {MAX_MEMBERS} categories"
         splits = np.flatnonzero(self.feature >= 0)
         children, ends = self.children[splits], np.repeat(self.starts[1:], sizes)[splits]
         if (
