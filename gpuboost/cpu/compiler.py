@@ -9,6 +9,7 @@ from typing import Any
 import numba
 import numpy as np
 from llvmlite import ir
+from numba._dispatcher import compute_fingerprint
 from numba.core import cgutils
 from numba.extending import intrinsic, register_jitable
 
@@ -91,12 +92,11 @@ class Kernel:
         self.launcher(self.loop, board, tasks, self.address, *arguments)
 
 
-KERNELS: dict[tuple[Any, ...], Kernel] = {}
+KERNELS: dict[tuple[Formula, bytes], Kernel] = {}
 
 
 def compiled(kernel: Formula, arguments: tuple[Any, ...]) -> Kernel:
-    flags = 0x401  # contiguous, and writeable
-    key = (kernel, *[(x.dtype, x.flags.num & flags) if type(x) is np.ndarray else type(x) for x in arguments])
+    key = kernel, compute_fingerprint(arguments)  # how Numba's own dispatcher tells types apart, in C
     if (found := KERNELS.get(key)) is None:
         with COMPILING:
             found = KERNELS[key] = KERNELS.get(key) or Kernel(kernel, arguments)
