@@ -10,21 +10,25 @@ from gpuboost.cuda.compiler import blocks, kernels
 from gpuboost.cuda.histograms import Histograms
 from gpuboost.cuda.limits import limits
 from gpuboost.formulas.quanta import EXPONENTS, SAMPLED_ROWS
-from gpuboost.formulas.records import ONE_HOT, SPLIT
+from gpuboost.formulas.records import NUMBER, ONE_HOT, RULE, SPLIT
 from gpuboost.learning.state import Batch, Loss, State
 
 WARPS, TILE = 8, 256  # as in splits.cu
 NULL = 0
 SEARCH_BLOCKS = 3
-ROUTE_THREADS, ROUTE_ROWS = 512, 16
+ROUTE_THREADS, ROUTE_ROWS, ROUTE_BLOCKS, ROUTE_BYTES = 512, 16, 2, 48 << 10
 WIDE_LEVEL = 256  # nodes
+FEW_BINS, MANY_FEATURES = 12, 256  # where this many features have so few bins, a thread each searches them
 
 
-def segments_of(features: np.ndarray) -> np.ndarray:
-    """(feature, first bin) for each warp of the split search."""
-    counts = np.where(features["kind"] == ONE_HOT, features["bins"] // TILE + 1, features["bins"] > 0)
+def share_out(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The split search's work: (feature, first bin) for each warp, and the short features, which take a thread each."""
+    is_short = (features["kind"] == NUMBER) & (features["bins"] <= FEW_BINS)
+    is_short &= is_short.sum() >= MANY_FEATURES
+    counts = np.where(features["kind"] == ONE_HOT, features["bins"] // TILE + 1, (features["bins"] > 0) & ~is_short)
     firsts = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
-    return np.stack([np.repeat(np.arange(len(features)), counts), firsts * TILE], axis=1).astype(np.int32)
+    segments = np.stack([np.repeat(np.arange(len(features)), counts), firsts * TILE], axis=1)
+    return segments.astype(np.int32), np.flatnonzero(is_short).astype(np.int32)
 
 
 class Builder:
@@ -38,8 +42,8 @@ class Builder:
         self.places, self.list = (cupy.empty(state.trees * self.rows, dtype) for dtype in (place, np.int32))
         self.peaks, self.cursors = cupy.zeros(2 * state.trees, np.int32), cupy.zeros(2, np.int32)
         self.histograms = Histograms(state)
-        self.segments = cupy.asarray(segments_of(layout.features[: settings["features"]]))
-        self.parts = blocks(len(self.segments), WARPS)
+        self.segments, self.shorts = map(cupy.asarray, share_out(layout.features[: settings["features"]]))
+        self.parts = blocks(len(self.segments) + blocks(len(self.shorts), 32), WARPS)
         self.candidates = cupy.empty(2 * state.slots * self.parts * SPLIT.itemsize, np.uint8)
         self.finished = cupy.zeros(2 * state.slots, np.int32)
         self.splits = kernels(
@@ -48,6 +52,7 @@ class Builder:
             SCORE=state.score,
             SUBSETS=state.has_subsets,
             RESTRICTED=state.is_restricted,
+            SHORTS=len(self.shorts) > 0,
         )
         is_large = self.rows * state.trees >= 2 * limits().processors * ROUTE_THREADS * ROUTE_ROWS
         self.route_rows = ROUTE_ROWS if is_large else 4
@@ -55,6 +60,7 @@ class Builder:
             "routing.cu",
             THREADS=ROUTE_THREADS,
             ROWS=self.route_rows,
+            RESIDENT=ROUTE_BLOCKS,
             PLACE=place,
             PLAIN=not (len(layout.wide) or state.has_subsets),
         )
@@ -95,7 +101,15 @@ class Builder:
 
     def search(self, batch: Batch) -> None:
         state = self.state
-        segments = state.features, self.segments, len(self.segments), self.parts, state.groups
+        segments = (
+            state.features,
+            self.segments,
+            len(self.segments),
+            self.shorts,
+            len(self.shorts),
+            self.parts,
+            state.groups,
+        )
         level = state.nodes, state.rules, state.level, state.round, batch.depth, batch.start, batch.base, batch.paired
         keep = batch.depth + 1 != state.params.max_depth or state.params.tree_method == "exact"  # which reads them next
         tables = state.scales, state.noise, state.pool, self.candidates, self.finished, state.members
@@ -117,12 +131,14 @@ class Builder:
             self.splits.launch("expand_numbered", blocks(self.width, 32), 32, state.settings, *tables)
 
     def route(self, paired: bool, width: int) -> None:
-        state, self.width = self.state, width
-        grid = blocks(self.rows, self.route_rows * ROUTE_THREADS), state.trees
-        level = state.features, state.rules, state.members, state.level, paired
-        self.routing.launch(
-            "route", grid, ROUTE_THREADS, state.bins.record, self.rows, *level, self.places, self.cursors, self.list
-        )
+        state, shared = self.state, (self.width + 1) * RULE.itemsize + 4 * (width + 32)
+        self.width, level = width, (state.features, state.rules, state.members, state.level, paired)
+        arguments = state.bins.record, self.rows, *level, self.places, self.cursors, self.list
+        if shared <= ROUTE_BYTES:
+            grid = blocks(self.rows, self.route_rows * ROUTE_THREADS), state.trees
+            self.routing.launch("route", grid, ROUTE_THREADS, *arguments, shared=shared)
+        else:
+            self.routing.launch("route_widely", (blocks(self.rows, 256), state.trees), 256, *arguments)
 
     def stop(self) -> None:
         pass

@@ -41,7 +41,8 @@ def file_source(name: str, **defines: Any) -> str:
             return f"formula::{value.__name__}"
         return c_type(value) if isinstance(value, np.dtype) else str(int(value))
 
-    text = re.sub(r"\b([a-z_]+)::(\w+)", resolve, packaged(name))
+    text = re.sub(r'#include "(.+)"', lambda match: packaged(match[1]), packaged(name))
+    text = re.sub(r"\b([a-z_]+)::(\w+)", resolve, text)
     return assemble(
         "".join(f"#define {key} {spelled(value)}\n" for key, value in defines.items()) + text, list(formulas)
     )

@@ -47,18 +47,27 @@ KERNEL plan(Settings settings, Node* nodes, const Rule* rules, const int* level,
   for (int i = made + t; i < capacity; i += blockDim.x) items[i].count = 0;
 }
 
-// Calls add(begin, end) on the item's tiles. An item takes every `parts`-th, so that all blocks move through the data
-// together and share what the cache holds. empty(limit) moves out the counters of at least that size.
-template <class Add, class Empty> INLINE void sum_tiles(const Settings& settings, const Item& item, int* counters, int used, Add add, Empty empty) {
+// An item takes every `parts`-th tile of its job's rows, so that all blocks move through the data together and share what
+// the cache holds. Its tiles begin at first, first + step and so on.
+struct Tiles { unsigned first, step, size; };
+
+INLINE Tiles tiles_of(const Settings& settings, const Item& item, int longest) {
+  int reach = item.parts * min(longest, 1 << (30 - settings.narrow_bits));
+  unsigned tiles = item.parts * ((item.count - 1) / reach + 1), size = ((item.count - 1) / tiles + 16) & ~15;
+  return {item.part * size, item.parts * size, size};
+}
+
+// Calls add(begin, limit) on each tile, where values past `limit` are wide. empty(limit) moves out the counters of at least that size.
+template <class Add, class Empty>
+INLINE void sum_tiles(const Settings& settings, const Item& item, Tiles tiles, int* counters, int used, Add add, Empty empty) {
   bool is_direct = item.count <= DIRECT_ROWS;
-  int allowed = 1 << (30 - settings.narrow_bits), room = allowed, reach = item.parts * min(TILE, allowed);
-  int tiles = item.parts * ((item.count - 1) / reach + 1), size = ((item.count - 1) / tiles + 16) & ~15;
+  unsigned allowed = 1 << (30 - settings.narrow_bits), room = allowed;
   if (!is_direct) {
     for (int i = threadIdx.x; i < used / 4; i += THREADS) ((int4*)counters)[i] = make_int4(0, 0, 0, 0);
     __syncthreads();
   }
-  for (i64 begin = (i64)item.part * size; begin < item.count; begin += (i64)item.parts * size, room -= size) {
-    if (room < size) {
+  for (unsigned begin = tiles.first; begin < item.count; begin += tiles.step, room -= tiles.size) {
+    if (room < tiles.size) {
       __syncthreads();
       bool is_large = false;
       for (int i = threadIdx.x; i < used / 4; i += THREADS) {
@@ -68,14 +77,22 @@ template <class Add, class Empty> INLINE void sum_tiles(const Settings& settings
       if (__syncthreads_or(is_large)) empty(1 << 28), __syncthreads();
       room = allowed;
     }
-    add((int)begin, (int)least(begin + size, item.count), is_direct ? -1.0f : (float)(1 << settings.narrow_bits));
+    add(begin, is_direct ? -1.0f : (float)(1 << settings.narrow_bits));
   }
   if (!is_direct) __syncthreads(), empty(1);
 }
 
-INLINE void add_wide(i64* cell, float2 pair, const double* scales) {
-  atomic_add(cell, 0, quanta::gradient_quanta(pair.x, scales[0]));
-  atomic_add(cell, 1, quanta::hessian_quanta(pair.y, scales[1]));
+INLINE void add_wide(i64* cell, float2 pair, float2 scale) {
+  atomic_add(cell, 0, quanta::gradient_quanta(pair.x, scale.x));
+  atomic_add(cell, 1, quanta::hessian_quanta(pair.y, scale.y));
+}
+
+INLINE void add_wide_strip(i64* out, const int2* lanes, uint4 q, float2 pair, float2 scale) {
+#pragma unroll 1
+  for (int k = 0; k < 16 && lanes[k].y; k++) {
+    add_wide(out + 2 * (lanes[k].x + (q.x & 0xff)), pair, scale);
+    q = make_uint4(__funnelshift_r(q.x, q.y, 8), __funnelshift_r(q.y, q.z, 8), __funnelshift_r(q.z, q.w, 8), q.w >> 8);
+  }
 }
 
 // gradient_quanta and hessian_quanta in single precision, which is exact because scales are powers of two.
@@ -100,48 +117,58 @@ sum_bytes(Settings settings, const u8* __restrict__ bins, i64 stride, i64 first_
   bool is_single = 2 * group + 1 == strips;
   int slot = is_single ? t : t >> 1, slots = is_single ? THREADS : THREADS / 2, height = heights[group];
   int half = is_single ? t >> 4 & 1 : t & 1, turn = slot & 15, first_lane = 32 * group + (is_single ? 0 : 16 * half);
-  gradients += item.tree * settings.rows, scales += 2 * item.tree, out += 2 * item.job * settings.cells;
-  bins += first_lane - first_row * stride;
+  scales += 2 * item.tree, out += 2 * item.job * settings.cells, list = held_pointer(list + item.list);
+  gradients = held_pointer(gradients + item.tree * settings.rows), bins = held_pointer(bins + first_lane - first_row * stride);
   float2 scale = make_float2(scales[0], scales[1]);
   unsigned banks = (0x0c080400u ^ turn * 0x04040404u) + half * 0x40404040u;  // byte offsets of the first four visits
 
-  auto add = [&](int begin, int end, float limit) {
-    for (int i = begin + slot; i < end; i += IN_FLIGHT * slots) {
-      int rows[IN_FLIGHT];
-      uint4 bytes[IN_FLIGHT];
-      float2 pairs[IN_FLIGHT];
+  // While one tile is added, the next one's rows are on their way, and so are the row numbers of the one after.
+  struct Row { uint4 bytes; float2 pair; } next[IN_FLIGHT] = {};
+  int listed[IN_FLIGHT];
+  const Tiles tiles = tiles_of(settings, item, IN_FLIGHT * slots);
+  auto look_up = [&](unsigned begin) {
 #pragma unroll
-      for (int j = 0; j < IN_FLIGHT; j++) {
-        int at = i + j * slots;
-        rows[j] = at >= end ? -1 : item.list < 0 ? at : list[item.list + at];
+    for (int j = 0; j < IN_FLIGHT; j++) {
+      unsigned own = slot + j * slots, at = begin + own;
+      bool is_real = (own < tiles.size) & (at < item.count);
+      listed[j] = is_real ? at : -1;
+      if (is_real & (item.list >= 0)) listed[j] = __ldg(list + at);
+    }
+  };
+  auto fetch = [&] {
+#pragma unroll
+    for (int j = 0; j < IN_FLIGHT; j++) {
+      next[j].pair.y = -1;  // no row
+      if ((unsigned)(listed[j] - (int)first_row) >= (unsigned)(last_row - first_row)) continue;
+      next[j].bytes = __ldg((const uint4*)stepped(bins, listed[j], stride)), next[j].pair = __ldg(gradients + (unsigned)listed[j]);
+    }
+  };
+  look_up(tiles.first), fetch(), look_up(tiles.first + tiles.step);
+
+  auto add = [&](unsigned begin, float limit) {
+    Row rows[IN_FLIGHT];
+#pragma unroll
+    for (int j = 0; j < IN_FLIGHT; j++) rows[j] = next[j];
+    fetch(), look_up(begin + 2 * tiles.step);
+#pragma unroll
+    for (const Row& row : rows) {
+      if (row.pair.y < 0) continue;
+      int g, h;
+      if (!narrow_quanta(row.pair, scale, limit, g, h)) {
+        add_wide_strip(out, lanes + first_lane, row.bytes, row.pair, scale);
+        continue;
       }
+      uint4 q = row.bytes;
+      if (turn & 4) q = make_uint4(q.y, q.x, q.w, q.z);
+      if (turn & 8) q = make_uint4(q.z, q.w, q.x, q.y);
+      unsigned words[4] = {q.x, q.y, q.z, q.w};
 #pragma unroll
-      for (int j = 0; j < IN_FLIGHT; j++) {
-        if (rows[j] < (int)first_row || rows[j] >= (int)last_row) rows[j] = -1;
-        else bytes[j] = *(const uint4*)(bins + rows[j] * stride), pairs[j] = gradients[rows[j]];
-      }
-#pragma unroll
-      for (int j = 0; j < IN_FLIGHT; j++) {
-        if (rows[j] < 0) continue;
-        int g, h;
-        if (!narrow_quanta(pairs[j], scale, limit, g, h)) {
-#pragma unroll 1
-          for (int k = 0; k < 16; k++)
-            if (lanes[first_lane + k].y) add_wide(out + 2 * (lanes[first_lane + k].x + bins[rows[j] * stride + k]), pairs[j], scales);
-          continue;
-        }
-        uint4 q = bytes[j];
-        if (turn & 4) q = make_uint4(q.y, q.x, q.w, q.z);
-        if (turn & 8) q = make_uint4(q.z, q.w, q.x, q.y);
-        unsigned words[4] = {q.x, q.y, q.z, q.w};
-#pragma unroll
-        for (int k = 0; k < 16; k++) {
-          unsigned offset;  // one permute makes bin * 256 + bank * 4; selector 0xc copies a clear sign bit
-          unsigned selector = 0xcc04 + (k & 3) + (((k ^ turn) & 3) << 4);
-          asm("prmt.b32 %0, %1, %2, %3;" : "=r"(offset) : "r"(words[k >> 2]), "r"(banks ^ (k >> 2) * 0x10101010u), "r"(selector));
-          int* counter = (int*)((char*)counters + offset);
-          atomicAdd(counter, g), atomicAdd(counter + 32, h);
-        }
+      for (int k = 0; k < 16; k++) {
+        unsigned offset;  // one permute makes bin * 256 + bank * 4; selector 0xc copies a clear sign bit
+        unsigned selector = 0xcc04 + (k & 3) + (((k ^ turn) & 3) << 4);
+        asm("prmt.b32 %0, %1, %2, %3;" : "=r"(offset) : "r"(words[k >> 2]), "r"(banks ^ (k >> 2) * 0x10101010u), "r"(selector));
+        int* counter = (int*)((char*)counters + offset);
+        atomicAdd(counter, g), atomicAdd(counter + 32, h);
       }
     }
   };
@@ -154,7 +181,7 @@ sum_bytes(Settings settings, const u8* __restrict__ bins, i64 stride, i64 first_
       if (abs(value) >= limit) atomic_add(out, 2 * lane.x + word, value), counters[32 * word + column] = 0;
     }
   };
-  sum_tiles(settings, item, counters, 64 * height, add, empty);
+  sum_tiles(settings, item, tiles, counters, 64 * height, add, empty);
 }
 
 // The features that are stored as entries; a block an item, and TEAM threads a row. Counters are [2][cells] for as many
@@ -171,15 +198,16 @@ sum_entries(Settings settings, Bins bins, const Item* __restrict__ items, const 
   const i64* starts = (const i64*)bins.starts;
   const int* entries = (const int*)bins.entries;
 
-  auto add = [&](int begin, int end, float limit) {
-    for (int i = begin + threadIdx.x / TEAM; i < end; i += THREADS / TEAM) {
+  const Tiles tiles = tiles_of(settings, item, TILE);
+  auto add = [&](unsigned begin, float limit) {
+    for (unsigned i = begin + threadIdx.x / TEAM; i < min(begin + tiles.size, item.count); i += THREADS / TEAM) {
       int row = item.list < 0 ? i : list[item.list + i], g, h;
       i64 first = starts ? starts[row] : row * bins.width, last = starts ? starts[row + 1] : first + bins.width;
       float2 pair = gradients[row];
       for (i64 entry = first + threadIdx.x % TEAM; entry < last; entry += TEAM) {
         int cell = entries[entry];
         if (narrow_quanta(pair, scale, limit, g, h) && cell < held) atomicAdd(counters + cell, g), atomicAdd(counters + held + cell, h);
-        else add_wide(out + 2 * cell, pair, scales);
+        else add_wide(out + 2 * cell, pair, scale);
       }
     }
   };
@@ -189,7 +217,7 @@ sum_entries(Settings settings, Bins bins, const Item* __restrict__ items, const 
       if (abs(value) >= limit) atomic_add(out, word, value), value = 0;
     }
   };
-  sum_tiles(settings, item, counters, (2 * held + 3) & ~3, add, empty);
+  sum_tiles(settings, item, tiles, counters, (2 * held + 3) & ~3, add, empty);
 }
 
 // Copies the listed rows of one page from host memory to their places in a page buffer; both hold first_row : last_row.

@@ -13,7 +13,7 @@ from gpuboost.formulas.records import STRIP
 from gpuboost.learning.state import Batch, State
 
 COUNTER_BYTES, ITEM_BYTES = 1 << 16, 32
-PROCESSOR_THREADS, IN_FLIGHT = 1024, 4
+PROCESSOR_THREADS, IN_FLIGHT = 1024, 2
 FEW_GROUPS = 4
 LEAST_SHARE = 1024  # rows a block; fewer would not pay for emptying its counters
 WAVES, WAVE_ROWS = 4, 1 << 14  # of blocks at most, where one cannot be shared evenly among the groups; rows a block

@@ -1,13 +1,8 @@
 // Walks the forest over raw values and adds leaves to margins[outputs, rows], in the trees' order, as the CPU does.
-// Macros: VALUE and WORD (float and unsigned, or double and u64), COLUMN_BITS, CATEGORIES, SUBSETS, SPARSE (and ENTRY, its type),
-// STAGED (the block's rows are copied to shared memory first), ROWS (a block's), SLICES (threads a row), RESIDENT,
-// UNEVEN (most leaves are far above the deepest).
-#define RUN 16
+// Macros: CATEGORIES, SUBSETS, SPARSE (and ENTRY, its type), STAGED (the block's rows are copied to shared memory first),
+// ROWS (a block's), SLICES (threads a row), RESIDENT, UNEVEN (most leaves are far above the deepest).
+#include "forest.cuh"
 #define AT_ONCE 4  // trees that a thread walks in step, to hide each other's loads
-
-// `word` is (left child, column, is a category, missing goes right). A leaf has a NaN threshold and leads to itself.
-struct __align__(2 * sizeof(VALUE)) Step { VALUE threshold; WORD word; };
-struct __align__(16) Run { VALUE values[RUN]; };
 
 // The block's threads are SLICES by ROWS, rows fastest. Slices take turns at the trees and leave their leaves in shared
 // memory, where the first slice adds them up. trees[tree] is (first node, depth).
@@ -21,18 +16,10 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
   int own = threadIdx.x % ROWS, slice = threadIdx.x / ROWS;
   i64 first_row = (i64)blockIdx.x * ROWS, row = least(first_row + own, rows - 1);
   bool has_missing = !STAGED;
-  if (STAGED) {  // a thread copies RUN rows of one column, with all their loads in flight together
+  if (STAGED) {  // a thread copies RUN rows of one column
     for (int task = threadIdx.x; task < (int)columns * (ROWS / RUN); task += ROWS * SLICES) {
       int column = task % (int)columns, at = task / (int)columns * RUN;
-      const Source source = sources[column];
-      Run run;
-      if (source.storage == records::FLOAT32 && first_row + ROWS <= rows) {
-#pragma unroll
-        for (int j = 0; j < RUN; j++) run.values[j] = __ldg((const float*)(source.address + (first_row + at + j) * source.step));
-      } else {
-#pragma unroll
-        for (int j = 0; j < RUN; j++) run.values[j] = binning::value_at(source, least(first_row + at + j, rows - 1));
-      }
+      Run run = read_run(sources[column], first_row + at, rows);
       *(Run*)(tile + column * ROWS + at) = run;
 #pragma unroll
       for (int j = 0; j < RUN; j++) has_missing |= run.values[j] != run.values[j];
@@ -63,16 +50,16 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
 #pragma unroll
           for (int j = 0; j < AT_ONCE; j++) {
             Step step = root[j][node[j]];
-            VALUE x = value_of(step.word >> 2 & ((WORD(1) << COLUMN_BITS) - 1));
-            bool right = CATEGORIES && step.word & 2 ? x == step.threshold : x > step.threshold;
-            if (with_missing) right |= x != x && step.word & 1;
-            if (SUBSETS && step.word & 2) {
+            VALUE x = value_of(step.column());
+            bool right = CATEGORIES && step.is_category() ? x == step.threshold : x > step.threshold;
+            if (with_missing) right |= x != x && step.sends_missing_right();
+            if (SUBSETS && step.is_category()) {
               const i64* own_members = member_starts + (root[j] - steps) + node[j];
               i64 at = own_members[0];
               right = members[at + binning::count_below(members, at, own_members[1] - at - 1, x)] == x;
             }
-            node[j] = (unsigned)(step.word >> (2 + COLUMN_BITS)) + right;
-            is_moving |= step.threshold == step.threshold;
+            node[j] = step.left() + right;
+            is_moving |= step.is_split();
           }
           if (!is_moving) break;
         }

@@ -1,14 +1,17 @@
-"""Packs a forest for the prediction kernel, and shapes its launch."""
+"""Chooses a prediction kernel, and shapes its launch."""
 
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import cupy
 import numpy as np
 
 from gpuboost.cuda.compiler import blocks, current_device, kernels
+from gpuboost.cuda.heaps import Heaps
 from gpuboost.cuda.limits import limits
+from gpuboost.cuda.steps import Steps
 from gpuboost.data.matrices import Dense, Matrix
-from gpuboost.formulas.records import FLOAT64, record
+from gpuboost.formulas.records import FLOAT64
 
 if TYPE_CHECKING:
     from gpuboost.model.forest import Forest
@@ -16,24 +19,14 @@ if TYPE_CHECKING:
 AT_ONCE = 4  # as in prediction.cu
 SHARES = 3
 NULL = 0
+T = TypeVar("T")
 
 
-def pack(forest: "Forest", value: np.dtype, word: np.dtype, column_bits: int) -> tuple[Any, ...]:
-    is_split, is_listed, starts = forest.feature >= 0, forest.member_counts > 0, forest.starts
-    threshold = np.where(is_listed, np.append(forest.members, 0)[forest.member_starts[:-1]], forest.threshold)
-    steps = np.empty(len(threshold), record(threshold=value.str, word=word.str))
-    with np.errstate(over="ignore"):
-        rounded = threshold.astype(value)  # rounded down, it parts values of this type as the threshold does
-    steps["threshold"] = np.where(
-        is_split, np.where(rounded > threshold, np.nextafter(rounded, -np.inf), rounded), np.nan
-    )
-    left = np.where(is_split, forest.left, np.arange(len(steps)) - np.repeat(starts[:-1], np.diff(starts)))
-    steps["word"] = (
-        (left << column_bits | forest.used[1]) << 2 | is_listed << 1 | (is_split & (forest.missing_left == 0))
-    )
-    trees = np.stack([starts[:-1], forest.depths], axis=1).astype(np.int32)
-    arrays = trees, steps.view(np.uint8), forest.value, forest.member_starts, forest.members
-    return tuple(map(cupy.asarray, arrays))
+def packed(forest: "Forest", make: Callable[["Forest", Any], T], given: Any) -> T:
+    key = "cuda", current_device(), make, given
+    if key not in forest.packed:
+        forest.packed[key] = make(forest, given)
+    return forest.packed[key]
 
 
 def block_shape(columns: int, value_bytes: int, rows: int) -> tuple[int, int, int]:
@@ -66,34 +59,29 @@ def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
             matrix.values,
             float(matrix.absent),
         )
-    is_single = is_single and len(used) <= 1 << 12 and np.diff(forest.starts).max() <= 1 << 18
-    value, word, column_bits = (
-        (np.dtype("f4"), np.dtype("u4"), 12) if is_single else (np.dtype("f8"), np.dtype("u8"), 28)
-    )
-    key = "cuda", current_device(), value
-    if key not in forest.packed:
-        forest.packed[key] = pack(forest, value, word, column_bits)
+    steps = packed(forest, Steps, is_single)
+    if isinstance(matrix, Dense) and Heaps.suit(matrix.rows) and (heaps := packed(forest, Heaps.of, steps)):
+        heaps.add(matrix.rows, data[0], margins)
+        return
     rows, slices, shared = (
-        block_shape(len(used), value.itemsize, matrix.rows) if isinstance(matrix, Dense) else (256, 1, 0)
+        block_shape(len(used), steps.value.itemsize, matrix.rows) if isinstance(matrix, Dense) else (256, 1, 0)
     )
     module = kernels(
         "prediction.cu",
-        VALUE=value,
-        WORD=word,
-        COLUMN_BITS=column_bits,
+        **steps.macros,
         CATEGORIES=len(forest.members) > 0,
-        SUBSETS=len(forest.members) > np.count_nonzero(forest.member_counts),
+        SUBSETS=steps.has_subsets,
         SPARSE=not isinstance(matrix, Dense),
         ENTRY=entry,
         STAGED=shared > 0,
         ROWS=rows,
         SLICES=slices,
         UNEVEN=bool(2.0 ** forest.depths.mean() > 4 * len(forest.feature) / len(forest)),
-        RESIDENT=min(3 if is_single else 2, limits().threads // 512),
+        RESIDENT=min(3 if steps.value == np.float32 else 2, limits().threads // 512),
     )
     count = blocks(matrix.rows, rows)
     grid = count, min(forest.outputs, blocks(4 * limits().processors, count))
     sizes = matrix.rows, forest.outputs, len(forest) // forest.outputs
     module.launch(
-        "add_trees", grid, rows * slices, *sizes, *forest.packed[key], len(used), *data, margins, shared=shared
+        "add_trees", grid, rows * slices, *sizes, *steps.trees, *steps.members, len(used), *data, margins, shared=shared
     )

@@ -31,6 +31,19 @@ INLINE double float64_at(i64 address) { return __ldg((const double*)address); }
 INLINE void atomic_add(int* array, i64 index, i64 amount) { atomicAdd(array + index, (int)amount); }
 INLINE void atomic_add(i64* array, i64 index, i64 amount) { atomicAdd((u64*)array + index, (u64)amount); }
 
+// Keeps a pointer in registers. The compiler would rather work it out again for every row.
+template <class T> INLINE T* held_pointer(T* pointer) {
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
+// start + count * step, in one instruction where the compiler takes five.
+INLINE const u8* stepped(const u8* start, int count, int step) {
+  asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(start) : "r"(count), "r"(step));
+  return start;
+}
+
 template <class T> INLINE T warp_sum(T x, int lanes = 32) {
   for (int distance = lanes / 2; distance; distance >>= 1) x += __shfl_xor_sync(ALL_LANES, x, distance);
   return x;

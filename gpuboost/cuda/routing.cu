@@ -1,10 +1,9 @@
 // Rows never move. places[trees, rows] has each row's node, or all ones for a row that was not drawn.
-// Macros: THREADS and ROWS (of `route`), PLACE (a type), PLAIN (every feature is a byte, and none has subsets).
-#define SHARED_CURSORS 4096
+// Macros: THREADS, ROWS and RESIDENT (of `route`), PLACE (a type), PLAIN (every feature is a byte, and none has subsets).
 #define NOWHERE ((PLACE)-1)
 
 INLINE int bin_at(const Bins& bins, const Feature* features, const Rule& rule, int row) {
-  if (PLAIN) return __ldg((const u8*)bins.bytes + (u64)(unsigned)row * (unsigned)bins.row_step + (u64)(unsigned)rule.column * (unsigned)bins.lane_step);
+  if (PLAIN) return __ldg(stepped(stepped((const u8*)bins.bytes, row, bins.row_step), rule.column, bins.lane_step));
   return routing::bin_of(bins, features, rule, row);
 }
 
@@ -12,50 +11,73 @@ INLINE int side_at(const Rule& rule, const int* members, int node, int bin) {
   return PLAIN ? (unsigned)(bin - rule.low) < (unsigned)rule.span : routing::side_of(rule, members, node, bin);
 }
 
+// A child's cursor is (next place, first place) in the list; a negative one runs backwards from ~place.
+INLINE unsigned list_place(int cursor) { return cursor ^ cursor >> 31; }
+
 // Moves rows down to the current level, and lists those that its histograms need, in any order: the lighter child's if
-// `paired`, else both. A child's cursor is (next place, first place) in the list; a negative one runs backwards from ~place.
-// The grid is rows by trees; a thread takes ROWS rows, a block apart. ROWS * THREADS is at most 2^16.
-KERNEL __launch_bounds__(THREADS, 1024 / THREADS)
+// `paired`, else both. The grid is rows by trees; a thread takes ROWS rows, a block apart. Shared memory has the parents' rules
+// and a blank for the rows that stay, then a count for each child and a spare for each lane, so that no row needs a branch.
+KERNEL __launch_bounds__(THREADS, RESIDENT)
 route(Bins bins, i64 rows, const Feature* __restrict__ features, const Rule* __restrict__ rules, const int* __restrict__ members,
       const int* __restrict__ level, bool paired, PLACE* __restrict__ places, int2* __restrict__ cursors, int* __restrict__ list) {
-  __shared__ int counts[SHARED_CURSORS];
-  int t = threadIdx.x, row = blockIdx.x * (ROWS * THREADS) + t, remaining = rows - row, node[ROWS], held[ROWS];
-  places += blockIdx.y * rows + row, list += blockIdx.y * rows;
+  extern __shared__ Rule table[];
+  int t = threadIdx.x, row = blockIdx.x * (ROWS * THREADS) + t, remaining = rows - row;
+  unsigned at[ROWS], held[ROWS];  // the row's parent and its bin, and later its count and its rank there
+  places = held_pointer(places + blockIdx.y * rows + row), list = held_pointer(list + blockIdx.y * rows);
 #pragma unroll
-  for (int j = 0; j < ROWS; j++) node[j] = j * THREADS < remaining ? places[j * THREADS] : NOWHERE;
-  int first = level[0], width = level[1], shared_width = min(width, SHARED_CURSORS);
+  for (int j = 0; j < ROWS; j++) at[j] = j * THREADS < remaining ? places[j * THREADS] : ~0u;
+  unsigned first = level[0], width = level[1], above = level[2], parents = first - above, spare = width + (t & 31);
   if (width == 0) return;
-  for (int i = t; i < shared_width; i += THREADS) counts[i] = 0;
+  int* counts = (int*)(table + parents + 1);
+  for (unsigned i = t; i <= parents; i += THREADS) {
+    Rule rule = rules[above + min(i, parents - 1)];
+    table[i] = i < parents && rule.children ? rule : Rule{-1, 0, 0, 0};
+  }
+  for (unsigned i = t; i < width; i += THREADS) counts[i] = 0;
+  __syncthreads();
+#pragma unroll
+  for (int j = 0; j < ROWS; j++) at[j] = min(at[j] - above, parents);
+  if (PLAIN && bins.row_step == 1) {
+    const u8* own = held_pointer((const u8*)bins.bytes + row);
+#pragma unroll
+    for (int j = 0; j < ROWS; j++) {
+      int column = table[at[j]].column;
+      held[j] = column < 0 ? 0 : __ldg(stepped(own, column, bins.lane_step) + j * THREADS);
+    }
+  } else {
+#pragma unroll
+    for (int j = 0; j < ROWS; j++) held[j] = table[at[j]].children ? bin_at(bins, features, table[at[j]], row + j * THREADS) : 0;
+  }
+  asm volatile("" ::: "memory");  // or every row's rule is fetched early, and the registers run out
 #pragma unroll
   for (int j = 0; j < ROWS; j++) {
-    Rule rule = (PLACE)node[j] == NOWHERE ? Rule{} : rules[node[j]];
-    held[j] = rule.children ? bin_at(bins, features, rule, row + j * THREADS) : -1;
+    const Rule rule = table[at[j]];
+    unsigned side = side_at(rule, members, above + at[j], held[j]), child = (rule.children >> 1) + side;
+    if (rule.children) places[j * THREADS] = child;
+    at[j] = (side ^ rule.children) & paired ? spare : min(child - first, spare);
+    held[j] = atomicAdd(counts + at[j], 1);
   }
   __syncthreads();
-#pragma unroll
-  for (int j = 0; j < ROWS; j++) {  // `held` goes from the row's bin to its child and its rank there
-    if (held[j] < 0) continue;
-    Rule rule = rules[node[j]];
-    int side = side_at(rule, members, node[j], held[j]), child = (rule.children >> 1) + side - first;
-    places[j * THREADS] = first + child, held[j] = -1;
-    if (paired && side != (rule.children & 1)) continue;
-    if (child < SHARED_CURSORS) {
-      held[j] = child << 16 | atomicAdd(counts + child, 1);
-    } else {
-      int at = atomicAdd(&cursors[child].x, 1);
-      list[at ^ at >> 31] = row + j * THREADS;
-    }
-  }
-  __syncthreads();
-  for (int i = t; i < shared_width; i += THREADS)
+  for (unsigned i = t; i < width; i += THREADS)
     if (counts[i]) counts[i] = atomicAdd(&cursors[i].x, counts[i]);
   __syncthreads();
 #pragma unroll
   for (int j = 0; j < ROWS; j++) {
-    if (held[j] < 0) continue;
-    int at = counts[held[j] >> 16] + (held[j] & 0xffff);
-    list[at ^ at >> 31] = row + j * THREADS;
+    int* place = held_pointer(list + list_place(counts[at[j]] + held[j]));
+    if (at[j] != spare) *place = row + j * THREADS;
   }
+}
+
+// The same for a level too wide for shared memory, whose rows seldom meet at a cursor. A thread takes one row.
+KERNEL route_widely(Bins bins, i64 rows, const Feature* features, const Rule* rules, const int* members, const int* level,
+                    bool paired, PLACE* places, int2* cursors, int* list) {
+  i64 row = (i64)blockIdx.x * blockDim.x + threadIdx.x, offset = blockIdx.y * rows;
+  PLACE node = row < rows ? places[offset + row] : NOWHERE;
+  Rule rule = node == NOWHERE ? Rule{} : rules[node];
+  if (!rule.children) return;
+  int side = side_at(rule, members, node, bin_at(bins, features, rule, row)), child = (rule.children >> 1) + side;
+  places[offset + row] = child;
+  if (!paired || side == (rule.children & 1)) list[offset + list_place(atomicAdd(&cursors[child - level[0]].x, 1))] = row;
 }
 
 // Takes each row the rest of the way down. Adds its leaf to margins[trees, rows], or if there are `leaves`, notes it there.

@@ -1,4 +1,5 @@
-// Macros: RESIDENT (blocks a processor), SCORE (a formula), SUBSETS (whether any feature has subset splits), RESTRICTED (by sampling or interactions).
+// Macros: RESIDENT (blocks a processor), SCORE (a formula), SUBSETS (whether any feature has subset splits), RESTRICTED (by sampling or
+// interactions), SHORTS (whether any features are searched by a thread each).
 // Sums are int64 and under 2^62, by the choice of scales.
 #define WARPS 8
 #define TILE 256
@@ -68,18 +69,22 @@ INLINE Split block_best(Split own) {
 }
 
 // pool is [slots, cells]. A segment is (feature, first bin): a whole feature, or TILE cells of a one-hot one.
-// The grid is nodes by `parts`, parts fastest, and a warp takes one segment. A heavier sibling's warp subtracts first, and
-// if `keep`, leaves the result in the parent's slot. The node's last block to finish picks among `candidates`.
+// The grid is nodes by `parts`, parts fastest. A warp takes one segment, and the warps after those take 32 of the `shorts`,
+// which are numbers with few bins. A heavier sibling's warp subtracts first, and if `keep`, leaves the result in the
+// parent's slot. The node's last block to finish picks among `candidates`.
 KERNEL __launch_bounds__(32 * WARPS, RESIDENT)
-search(Settings settings, const Feature* __restrict__ features, const int2* __restrict__ segments, i64 segment_count, i64 parts,
-       const i64* groups, Node* nodes, const Rule* rules, const int* level, const i64* round, i64 depth, i64 start, i64 base,
-       bool paired, bool keep, const double* scales, const double* noise, longlong2* pool, Split* candidates, int* finished, int* members) {
+search(Settings settings, const Feature* __restrict__ features, const int2* __restrict__ segments, i64 segment_count,
+       const int* __restrict__ shorts, i64 short_count, i64 parts, const i64* groups, Node* nodes, const Rule* rules, const int* level, const i64* round,
+       i64 depth, i64 start, i64 base, bool paired, bool keep, const double* scales, const double* noise, longlong2* pool,
+       Split* candidates, int* finished, int* members) {
   __shared__ longlong2 tiles[WARPS][PADDED(TILE)];
   __shared__ double all_keys[WARPS][SUBSETS ? records::MAX_MEMBERS : 1];
   __shared__ int all_codes[WARPS][SUBSETS ? records::MAX_MEMBERS : 1];
   __shared__ bool is_last;
   int place = blockIdx.x / (int)parts, part = blockIdx.x % (int)parts, warp = threadIdx.x >> 5, lane = threadIdx.x & 31;
-  int2 segment = segments[min(part * WARPS + warp, (int)segment_count - 1)];
+  int task = part * WARPS + warp, short_task = 32 * (task - (int)segment_count) + lane;
+  bool has_segment = task < segment_count, has_short = SHORTS && !has_segment && short_task < short_count;
+  int2 segment = has_segment ? segments[task] : int2{has_short ? shorts[short_task] : 0, 0};
   const Feature feature = features[segment.x];
   if (start + place >= level[1]) return;
   int index = level[0] + start + place, light_slot = base + (place >> paired);
@@ -95,10 +100,37 @@ search(Settings settings, const Feature* __restrict__ features, const int2* __re
   const Split none = {gain::NO_SCORE, 0, 0, -1, 0};
   Split best = none;
 
-  if (part * WARPS + warp < segment_count && total.y >= 2 * least_h) {
-    int bins = feature.bins, count = feature.kind == records::ONE_HOT ? min(TILE, bins + 1 - segment.y) : bins + 1;
-    longlong2* cells = histogram + feature.cell + segment.y;
-    const longlong2* light = pool + light_slot * settings.cells + feature.cell + segment.y;
+  int bins = feature.bins;
+  longlong2* cells = histogram + feature.cell + segment.y;
+  const longlong2* light = pool + light_slot * settings.cells + feature.cell + segment.y;
+  auto is_allowed = [&] {
+    return !RESTRICTED || (gain::is_drawn(settings, *round, tree, depth, index, segment.x) && gain::may_interact(settings, nodes, index, segment.x, groups));
+  };
+  auto consider = [&](longlong2 left, int choice, double charge) {
+    longlong2 right = total - left;
+    if (left.y < least_h || right.y < least_h) return;
+    double score = SCORE(settings, node, feature.monotone, left.x * g_unit, left.y * h_unit, right.x * g_unit, right.y * h_unit) - charge;
+    if (score > best.score || (SUBSETS && gain::is_better(score, segment.x, choice, best))) best = Split{score, left.x, left.y, segment.x, choice};
+  };
+  auto consider_bin = [&](int bin, longlong2 left, longlong2 missing) {
+    consider(left, 2 * bin, 0);
+    if (missing.y > 0) consider(left + missing, 2 * bin + 1, 0);
+  };
+
+  if (has_short && total.y >= 2 * least_h) {
+    longlong2 rest = total, left = {0, 0}, missing;  // `rest` belongs to the bin that is not stored
+    for (int i = 0; i <= bins; i++) {
+      missing = is_heavy ? cells[i] - light[i] : cells[i], rest = rest - missing;
+      if (is_heavy) cells[i] = missing;
+    }
+    if (feature.implicit == bins) missing = missing + rest;
+    for (int i = is_allowed() ? 0 : bins; i < bins; i++) {
+      longlong2 cell = i == feature.implicit ? cells[i] + rest : cells[i];
+      left = left + cell;
+      if (cell.y > 0) consider_bin(i, left, missing);
+    }
+  } else if (has_segment && total.y >= 2 * least_h) {
+    int count = feature.kind == records::ONE_HOT ? min(TILE, bins + 1 - segment.y) : bins + 1;
     bool is_kept = is_heavy && (keep || count > TILE || feature.lane < 0 || SUBSETS);
     for (int first = lane; first < count; first += 128) {
       longlong2 own[4];
@@ -113,15 +145,9 @@ search(Settings settings, const Feature* __restrict__ features, const int2* __re
     }
     __syncwarp();
 
-    auto consider = [&](longlong2 left, int choice, double charge) {
-      longlong2 right = total - left;
-      if (left.y < least_h || right.y < least_h) return;
-      double score = SCORE(settings, node, feature.monotone, left.x * g_unit, left.y * h_unit, right.x * g_unit, right.y * h_unit) - charge;
-      if (score > best.score || (SUBSETS && gain::is_better(score, segment.x, choice, best))) best = Split{score, left.x, left.y, segment.x, choice};
-    };
-    if (RESTRICTED && !(gain::is_drawn(settings, *round, tree, depth, index, segment.x) && gain::may_interact(settings, nodes, index, segment.x, groups))) {
+    if (!is_allowed()) {
     } else if (feature.kind == records::NUMBER) {
-      longlong2 rest = {0, 0}, carry = {0, 0};  // `rest` belongs to the bin that is not stored
+      longlong2 rest = {0, 0}, carry = {0, 0};
       if (feature.lane < 0) rest = total - sum_cells(cells, count);
       longlong2 missing = count > TILE ? cells[bins] : tile[PADDED(bins)];
       if (feature.implicit == bins) missing = missing + rest;
@@ -132,10 +158,7 @@ search(Settings settings, const Feature* __restrict__ features, const int2* __re
           for (int i = lane; i < size; i += 32) tile[PADDED(i)] = first + i == feature.implicit ? cells[first + i] + rest : cells[first + i];
           __syncwarp();
         }
-        scan(tile, size, carry, [&](int i, longlong2 left) {
-          consider(left, 2 * (first + i), 0);
-          if (missing.y > 0) consider(left + missing, 2 * (first + i) + 1, 0);
-        });
+        scan(tile, size, carry, [&](int i, longlong2 left) { consider_bin(first + i, left, missing); });
       }
     } else if (feature.kind == records::ONE_HOT) {
       for (int i = lane; i < min(count, bins - segment.y); i += 32) consider(total - tile[PADDED(i)], 2 * (segment.y + i), 0);

@@ -37,8 +37,9 @@ class Layout:
 
     @cached_property
     def stride(self) -> int:
-        """Whole 32-byte sectors, but no multiple of 256, at which rows would crowd into a few cache sets."""
-        stride = STRIP if len(self.lanes) <= STRIP else -(-len(self.lanes) // 32) * 32
+        """Whole strips, or for long rows whole 32-byte sectors; no multiple of 256, at which rows share few cache sets."""
+        unit = STRIP if len(self.lanes) <= NARROW_ROW else 32
+        stride = -(-len(self.lanes) // unit) * unit
         return stride + 32 * (stride % 256 == 0)
 
 

@@ -11,7 +11,7 @@ from gpuboost.device import address, device_of, move
 from gpuboost.formulas.records import CODES, FLOAT32, FLOAT64, SHORT_CODES, SOURCE
 
 STORAGE = {np.dtype("f4"): FLOAT32, np.dtype("f8"): FLOAT64, np.dtype("i4"): CODES, np.dtype("i2"): SHORT_CODES}
-SLICE_BYTES = 1 << 27  # of host data on the device at a time
+SLICE_BYTES = 1 << 25  # of host data on the device at a time
 
 
 @dataclass

@@ -23,6 +23,12 @@ def dense(columns=20, rows=ROWS, dtype=np.float32):
     return X, y
 
 
+def flags():
+    X, y = dense(300, 3000)
+    X[:, 3:] = np.round(X[:, 3:])
+    return X, y
+
+
 def table():
     random = np.random.default_rng(1)
     shop, colour = random.zipf(1.2, ROWS) % 900, random.integers(0, 9, ROWS)
@@ -50,6 +56,11 @@ JOBS = {
     "float64, 3 columns": (lambda: dense(3, dtype=np.float64), {}),
     "33 columns": (lambda: dense(33), {"max_depth": 3}),
     "170 columns": (lambda: dense(170, 3000), {"max_depth": 3}),
+    "many short columns": (flags, {"colsample_bynode": 0.7}),
+    "wide levels": (
+        lambda: labelled(lambda: dense(3, 20_000), lambda y: np.digitize(y, np.linspace(-2, 2, 24)).astype(str)),
+        {"max_depth": 10, "n_estimators": 2, "max_bin": 16, "min_child_weight": 0},
+    ),
     "sampled edges": (lambda: dense(4, 150_000), {"max_depth": 2}),
     "one level": (dense, {"max_depth": 1}),
     "deep": (lambda: dense(3, 3000), {"max_depth": 20, "min_child_weight": 0, "reg_lambda": 0, "n_estimators": 2}),
@@ -101,7 +112,23 @@ def test_same_model_and_predictions(name):
     np.testing.assert_array_equal(gpu_margins(model, X), expected.predict_margin(X))
 
 
-@pytest.mark.parametrize("name", ["squared", "softmax", "subsets"])
+@pytest.mark.parametrize("name", ["squared", "float64, 3 columns", "33 columns", "softmax", "one-hot", "lossguide"])
+def test_many_rows_are_scored_by_rank(name):
+    make, params = JOBS[name]
+    X, y = make()
+    model = gpuboost.train(X, y, **{"n_estimators": 200, "max_depth": 4} | params | {"max_bin": 64})
+    rows = np.random.default_rng(0).integers(0, ROWS, 300_001)
+    X = X.iloc[rows] if isinstance(X, pd.DataFrame) else X[rows]
+    if isinstance(X, np.ndarray):  # values on and just beside the thresholds, and past them all
+        splits = np.flatnonzero(model.forest.feature >= 0)
+        on = model.forest.threshold[splits].astype(X.dtype)
+        for first, values in enumerate([on, np.nextafter(on, np.inf), np.nextafter(on, -np.inf)]):
+            X[3 * np.arange(len(on)) + first, model.forest.feature[splits]] = values
+        X[-3:] = np.array([[np.inf], [-np.inf], [np.nan]])
+    np.testing.assert_array_equal(gpu_margins(model, X), model.predict_margin(X))
+
+
+@pytest.mark.parametrize("name", ["squared", "softmax", "subsets", "many short columns"])
 @pytest.mark.parametrize("slots", [1, 3])
 def test_levels_in_batches(name, slots, monkeypatch):
     plan = memory.plan

@@ -22,7 +22,11 @@ VARIANTS = {
         dict(GRADIENT=losses.logistic_gradient, SOFTMAX=False, LABEL=u1, PLACE=u1, WEIGHTED=False, DRAWN=False),
         dict(GRADIENT=losses.softmax_gradient, SOFTMAX=True, LABEL=i4, PLACE=u4, WEIGHTED=True, DRAWN=True),
     ],
-    "histograms.cu": [dict(THREADS=512, RESIDENT=1, IN_FLIGHT=4, TEAM=4)],
+    "heaps.cu": [
+        dict(VALUE=f4, WORD=u4, COLUMN_BITS=12, DEPTH=12, THREADS=512, AT_ONCE=1, BUFFER_BYTES=49152),
+        dict(VALUE=f8, WORD=u8, COLUMN_BITS=28, DEPTH=2, THREADS=512, AT_ONCE=1365, BUFFER_BYTES=65536),
+    ],
+    "histograms.cu": [dict(THREADS=512, RESIDENT=1, IN_FLIGHT=2, TEAM=4)],
     "prediction.cu": [
         dict(
             VALUE=f4, WORD=u4, COLUMN_BITS=12, ENTRY=f4, STAGED=True, ROWS=64, SLICES=8, UNEVEN=False, RESIDENT=2, **OFF
@@ -33,10 +37,13 @@ VARIANTS = {
     ],
     "ranking.cu": [dict(TEAM=4)],
     "strings.cu": [dict(OFFSET=i4)],
-    "routing.cu": [dict(THREADS=512, ROWS=16, PLACE=u1, PLAIN=True), dict(THREADS=512, ROWS=4, PLACE=u4, PLAIN=False)],
+    "routing.cu": [
+        dict(THREADS=512, ROWS=16, RESIDENT=2, PLACE=u1, PLAIN=True),
+        dict(THREADS=512, ROWS=4, RESIDENT=2, PLACE=u4, PLAIN=False),
+    ],
     "splits.cu": [
-        dict(RESIDENT=4, SCORE=gain.plain_score, SUBSETS=False, RESTRICTED=False),
-        dict(RESIDENT=4, SCORE=gain.bounded_score, SUBSETS=True, RESTRICTED=True),
+        dict(RESIDENT=4, SCORE=gain.plain_score, SUBSETS=False, RESTRICTED=False, SHORTS=False),
+        dict(RESIDENT=4, SCORE=gain.bounded_score, SUBSETS=True, RESTRICTED=True, SHORTS=True),
     ],
 }
 FILES = sorted(file.name for file in resources.files("gpuboost.cuda").iterdir() if file.name.endswith(".cu"))
