@@ -16,7 +16,7 @@ from gpuboost.learning.state import Batch, Loss, State
 WARPS, TILE = 8, 256  # as in splits.cu
 NULL = 0
 SEARCH_BLOCKS = 3
-ROUTE_THREADS, ROUTE_ROWS, ROUTE_BLOCKS, ROUTE_BYTES = 512, 16, 2, 48 << 10
+ROUTE_THREADS, ROUTE_ROWS, ROUTE_BLOCKS, ROUTE_BYTES = 512, 8, 3, 48 << 10
 WIDE_LEVEL = 256  # nodes
 FEW_BINS, MANY_FEATURES = 12, 256  # where this many features have so few bins, a thread each searches them
 
@@ -52,15 +52,15 @@ class Builder:
             SCORE=state.score,
             SUBSETS=state.has_subsets,
             RESTRICTED=state.is_restricted,
-            SHORTS=len(self.shorts) > 0,
+            SHORTS=FEW_BINS if len(self.shorts) else 0,
         )
-        is_large = self.rows * state.trees >= 2 * limits().processors * ROUTE_THREADS * ROUTE_ROWS
+        is_large = self.rows * state.trees >= ROUTE_BLOCKS * limits().processors * ROUTE_THREADS * ROUTE_ROWS
         self.route_rows = ROUTE_ROWS if is_large else 4
         self.routing = kernels(
             "routing.cu",
             THREADS=ROUTE_THREADS,
             ROWS=self.route_rows,
-            RESIDENT=ROUTE_BLOCKS,
+            RESIDENT=min(ROUTE_BLOCKS, limits().threads // ROUTE_THREADS),
             PLACE=place,
             PLAIN=not (len(layout.wide) or state.has_subsets),
         )

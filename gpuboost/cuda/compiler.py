@@ -81,7 +81,7 @@ class Kernels:
         if shared > 1 << 15 and function.max_dynamic_shared_size_bytes < shared:
             function.max_dynamic_shared_size_bytes = shared
         if all(grid):
-            given = tuple([np.array([x]) if type(x) is np.void else x for x in arguments])
+            given = tuple([np.array(x, ndmin=1) if type(x) is np.void else x for x in arguments])
             function(grid, (block,), given, shared_mem=shared)
 
 

@@ -1,8 +1,11 @@
 // Histograms are int64 [jobs, cells, 2]. A job's rows are shared out as items, one to a block, which sums them in 32-bit
-// shared counters. A narrow value is at most 2^narrow_bits, and after every 2^(30 - narrow_bits) rows the counters
-// past 2^30 are moved out, so none overflows. Wide values go straight to the histogram.
-// Macros: THREADS and RESIDENT (blocks a processor), IN_FLIGHT (rows a thread), TEAM (threads a row of entries).
-#define COUNTERS 16384
+// shared counters. A narrow value is at most 2^narrow_bits, and after every 7 * 2^(28 - narrow_bits) rows the counters
+// past 2^28 are moved out, so none overflows. Wide values go straight to the histogram.
+// Macros: THREADS and RESIDENT (blocks a processor), LANES (32 or 64: the bytes of a row that a block takes),
+// TEAM (threads a row of entries).
+#define COUNTERS (512 * LANES)
+#define HESSIANS (LANES == 32 ? 32 : COUNTERS / 2)  // how far a byte's second counter is from its first
+#define IN_FLIGHT 2  // rows a thread
 #define TILE 1024
 #define DIRECT_ROWS 48  // up to here, clearing and emptying the counters costs more than it saves
 
@@ -47,21 +50,24 @@ KERNEL plan(Settings settings, Node* nodes, const Rule* rules, const int* level,
   for (int i = made + t; i < capacity; i += blockDim.x) items[i].count = 0;
 }
 
+INLINE int safe_rows(const Settings& settings) { return 7 << (28 - settings.narrow_bits); }
+
 // An item takes every `parts`-th tile of its job's rows, so that all blocks move through the data together and share what
 // the cache holds. Its tiles begin at first, first + step and so on.
 struct Tiles { unsigned first, step, size; };
 
 INLINE Tiles tiles_of(const Settings& settings, const Item& item, int longest) {
-  int reach = item.parts * min(longest, 1 << (30 - settings.narrow_bits));
+  int reach = item.parts * min(longest, safe_rows(settings));
   unsigned tiles = item.parts * ((item.count - 1) / reach + 1), size = ((item.count - 1) / tiles + 16) & ~15;
   return {item.part * size, item.parts * size, size};
 }
 
-// Calls add(begin, limit) on each tile, where values past `limit` are wide. empty(limit) moves out the counters of at least that size.
-template <class Add, class Empty>
-INLINE void sum_tiles(const Settings& settings, const Item& item, Tiles tiles, int* counters, int used, Add add, Empty empty) {
+// Calls add(begin, limit) on each tile, where values past `limit` are wide. spill(i) adds one counter to the histogram,
+// and empty() adds them all.
+template <class Add, class Spill, class Empty>
+INLINE void sum_tiles(const Settings& settings, const Item& item, Tiles tiles, int* counters, int used, Add add, Spill spill, Empty empty) {
   bool is_direct = item.count <= DIRECT_ROWS;
-  unsigned allowed = 1 << (30 - settings.narrow_bits), room = allowed;
+  unsigned room = safe_rows(settings);
   if (!is_direct) {
     for (int i = threadIdx.x; i < used / 4; i += THREADS) ((int4*)counters)[i] = make_int4(0, 0, 0, 0);
     __syncthreads();
@@ -69,17 +75,19 @@ INLINE void sum_tiles(const Settings& settings, const Item& item, Tiles tiles, i
   for (unsigned begin = tiles.first; begin < item.count; begin += tiles.step, room -= tiles.size) {
     if (room < tiles.size) {
       __syncthreads();
-      bool is_large = false;
       for (int i = threadIdx.x; i < used / 4; i += THREADS) {
         int4 four = ((int4*)counters)[i];
-        is_large |= (abs(four.x) | abs(four.y) | abs(four.z) | abs(four.w)) >> 30;
+        if ((abs(four.x) | abs(four.y) | abs(four.z) | abs(four.w)) >> 28 == 0) continue;
+#pragma unroll 1
+        for (int k = 4 * i; k < 4 * i + 4; k++)
+          if (abs(counters[k]) >> 28) spill(k), counters[k] = 0;
       }
-      if (__syncthreads_or(is_large)) empty(1 << 28), __syncthreads();
-      room = allowed;
+      __syncthreads();
+      room = safe_rows(settings);
     }
     add(begin, is_direct ? -1.0f : (float)(1 << settings.narrow_bits));
   }
-  if (!is_direct) __syncthreads(), empty(1);
+  if (!is_direct) __syncthreads(), empty();
 }
 
 INLINE void add_wide(i64* cell, float2 pair, float2 scale) {
@@ -102,35 +110,44 @@ INLINE bool narrow_quanta(float2 pair, float2 scale, float limit, int& g, int& h
   return fmaxf(fabsf(x), y) <= limit;
 }
 
+template <class Four> INLINE Four exchanged(Four q, bool neighbours, bool halves) {
+  if (neighbours) q = Four{q.y, q.x, q.w, q.z};
+  return halves ? Four{q.z, q.w, q.x, q.y} : q;
+}
+
 // bins is [rows, stride] bytes, holding rows first_row : last_row. lanes[lane] is (first cell, cells), and heights[group]
-// the most cells of any of a group's 32 lanes. The grid is items by groups, groups fastest. A thread takes 16 bytes of a row.
-// Counters are [bin][gradient or hessian][32]; threads visit their bytes in XOR order, so a warp's 32 adds go to 32 banks.
+// the most cells of any of a group's LANES lanes. The grid is items by groups, groups fastest. A thread takes 16 bytes of a row.
+// A bin has 64 counters in a row; threads visit their bytes in XOR order, so a warp's 32 adds go to 32 banks.
 // A last group of one strip gives each half warp its own copy.
 KERNEL __launch_bounds__(THREADS, RESIDENT)
 sum_bytes(Settings settings, const u8* __restrict__ bins, i64 stride, i64 first_row, i64 last_row, i64 strips,
           const int2* __restrict__ lanes, const int* __restrict__ heights, const Item* __restrict__ items,
           const int* __restrict__ list, const float2* __restrict__ gradients, const double* __restrict__ scales, i64* out) {
   extern __shared__ __align__(16) int counters[];
-  int groups = (strips + 1) / 2, group = blockIdx.x % groups, t = threadIdx.x;
+  int groups = (strips - 1) / (LANES / 16) + 1, group = blockIdx.x % groups, t = threadIdx.x;
   const Item item = items[blockIdx.x / groups];
   if (item.count == 0) return;
-  bool is_single = 2 * group + 1 == strips;
-  int slot = is_single ? t : t >> 1, slots = is_single ? THREADS : THREADS / 2, height = heights[group];
-  int half = is_single ? t >> 4 & 1 : t & 1, turn = slot & 15, first_lane = 32 * group + (is_single ? 0 : 16 * half);
+  int height = heights[group], own_strips = min((int)strips - group * (LANES / 16), LANES / 16);
+  int shift = min(own_strips - 1, 2);  // a row has 2^shift threads
+  int slot = held(t >> shift), slots = THREADS >> shift, strip = t - (slot << shift), first_lane = LANES * group + 16 * strip;
+  int column = shift ? strip : t >> 4 & 1, turn = held((shift ? t >> 1 : t) & 15);
   scales += 2 * item.tree, out += 2 * item.job * settings.cells, list = held_pointer(list + item.list);
   gradients = held_pointer(gradients + item.tree * settings.rows), bins = held_pointer(bins + first_lane - first_row * stride);
-  float2 scale = make_float2(scales[0], scales[1]);
-  unsigned banks = (0x0c080400u ^ turn * 0x04040404u) + half * 0x40404040u;  // byte offsets of the first four visits
+  float2 scale = make_float2(held((float)scales[0]), held((float)scales[1]));
+  unsigned banks = held((0x0400 ^ turn * 0x0404) + column * 0x4040), selectors[4];  // byte offsets of the first two visits
+#pragma unroll
+  for (int k = 0; k < 4; k++) selectors[k] = held(0x6604 + (k & 1) + (((k ^ turn) & 3) << 4));
 
   // While one tile is added, the next one's rows are on their way, and so are the row numbers of the one after.
   struct Row { uint4 bytes; float2 pair; } next[IN_FLIGHT] = {};
   int listed[IN_FLIGHT];
   const Tiles tiles = tiles_of(settings, item, IN_FLIGHT * slots);
+  unsigned size = strip < own_strips ? tiles.size : 0;
   auto look_up = [&](unsigned begin) {
 #pragma unroll
     for (int j = 0; j < IN_FLIGHT; j++) {
       unsigned own = slot + j * slots, at = begin + own;
-      bool is_real = (own < tiles.size) & (at < item.count);
+      bool is_real = (own < size) & (at < item.count);
       listed[j] = is_real ? at : -1;
       if (is_real & (item.list >= 0)) listed[j] = __ldg(list + at);
     }
@@ -158,30 +175,39 @@ sum_bytes(Settings settings, const u8* __restrict__ bins, i64 stride, i64 first_
         add_wide_strip(out, lanes + first_lane, row.bytes, row.pair, scale);
         continue;
       }
-      uint4 q = row.bytes;
-      if (turn & 4) q = make_uint4(q.y, q.x, q.w, q.z);
-      if (turn & 8) q = make_uint4(q.z, q.w, q.x, q.y);
+      uint4 q = exchanged(row.bytes, turn & 4, turn & 8);
       unsigned words[4] = {q.x, q.y, q.z, q.w};
 #pragma unroll
       for (int k = 0; k < 16; k++) {
-        unsigned offset;  // one permute makes bin * 256 + bank * 4; selector 0xc copies a clear sign bit
-        unsigned selector = 0xcc04 + (k & 3) + (((k ^ turn) & 3) << 4);
-        asm("prmt.b32 %0, %1, %2, %3;" : "=r"(offset) : "r"(words[k >> 2]), "r"(banks ^ (k >> 2) * 0x10101010u), "r"(selector));
+        unsigned offset;  // one permute makes bin * 256 + column * 4
+        asm("prmt.b32 %0, %1, %2, %3;" : "=r"(offset) : "r"(words[k >> 2]), "r"(banks ^ (k >> 1) * 0x0808u), "r"(selectors[k & 3]));
         int* counter = (int*)((char*)counters + offset);
-        atomicAdd(counter, g), atomicAdd(counter + 32, h);
+        atomicAdd(counter, g), atomicAdd(counter + HESSIANS, h);
       }
     }
   };
-  auto empty = [&](int limit) {  // four threads fill one 32-byte sector of the histogram
-    int column = t >> 2 & 31;
-    int2 lane = lanes[32 * group + (is_single ? column & 15 : column)];
-#pragma unroll 4
-    for (int word = (t >> 7) * 4 + (t & 3); word < 2 * lane.y; word += THREADS / 32) {
-      int value = counters[32 * word + column];
-      if (abs(value) >= limit) atomic_add(out, 2 * lane.x + word, value), counters[32 * word + column] = 0;
+  auto lane_of = [&](int column) { return lanes[LANES * group + (shift ? column : column & ~16)]; };
+  auto spill = [&](int i) {
+    int2 lane = lane_of(i % LANES);
+    if (lane.y) atomic_add(out, 2 * (lane.x + i / 64 % 256) + (i & HESSIANS ? 1 : 0), counters[i]);
+  };
+  // Four threads fill one 32-byte sector of the histogram. Their counters share a bank, so each reads four lanes' in XOR order.
+  auto empty = [&] {
+    int word = t & 3, first = (t >> 2 & 7) + (t & (LANES - 32));
+    int2 own[4];
+#pragma unroll
+    for (int k = 0; k < 4; k++) own[k] = lane_of(first + 8 * k);
+    for (int bin = t / LANES * 2 + (word >> 1); bin < height; bin += THREADS / LANES * 2) {
+      const int* row = counters + 64 * bin + (word & 1) * HESSIANS + first;
+      int4 q = make_int4(row[8 * word], row[8 * (word ^ 1)], row[8 * (word ^ 2)], row[8 * (word ^ 3)]);
+      q = exchanged(q, word & 1, word & 2);
+      int values[4] = {q.x, q.y, q.z, q.w};
+#pragma unroll
+      for (int k = 0; k < 4; k++)
+        if (values[k] && own[k].y) atomic_add(out, 2 * (own[k].x + bin) + (word & 1), values[k]);
     }
   };
-  sum_tiles(settings, item, tiles, counters, 64 * height, add, empty);
+  sum_tiles(settings, item, tiles, counters, 64 * height + (LANES > 32) * HESSIANS, add, spill, empty);
 }
 
 // The features that are stored as entries; a block an item, and TEAM threads a row. Counters are [2][cells] for as many
@@ -194,7 +220,7 @@ sum_entries(Settings settings, Bins bins, const Item* __restrict__ items, const 
   if (item.count == 0) return;
   gradients += item.tree * settings.rows, scales += 2 * item.tree, out += 2 * (item.job * settings.cells + bins.first_cell);
   float2 scale = make_float2(scales[0], scales[1]);
-  int held = least(COUNTERS / 2, settings.cells - bins.first_cell);
+  int kept = least(COUNTERS / 2, settings.cells - bins.first_cell);
   const i64* starts = (const i64*)bins.starts;
   const int* entries = (const int*)bins.entries;
 
@@ -206,18 +232,17 @@ sum_entries(Settings settings, Bins bins, const Item* __restrict__ items, const 
       float2 pair = gradients[row];
       for (i64 entry = first + threadIdx.x % TEAM; entry < last; entry += TEAM) {
         int cell = entries[entry];
-        if (narrow_quanta(pair, scale, limit, g, h) && cell < held) atomicAdd(counters + cell, g), atomicAdd(counters + held + cell, h);
+        if (narrow_quanta(pair, scale, limit, g, h) && cell < kept) atomicAdd(counters + cell, g), atomicAdd(counters + kept + cell, h);
         else add_wide(out + 2 * cell, pair, scale);
       }
     }
   };
-  auto empty = [&](int limit) {
-    for (int word = threadIdx.x; word < 2 * held; word += THREADS) {
-      int& value = counters[(word & 1) * held + (word >> 1)];
-      if (abs(value) >= limit) atomic_add(out, word, value), value = 0;
-    }
+  auto spill = [&](int i) { atomic_add(out, 2 * (i % kept) + i / kept, counters[i]); };
+  auto empty = [&] {
+    for (int word = threadIdx.x; word < 2 * kept; word += THREADS)
+      if (int value = counters[(word & 1) * kept + (word >> 1)]) atomic_add(out, word, value);
   };
-  sum_tiles(settings, item, tiles, counters, (2 * held + 3) & ~3, add, empty);
+  sum_tiles(settings, item, tiles, counters, (2 * kept + 3) & ~3, add, spill, empty);
 }
 
 // Copies the listed rows of one page from host memory to their places in a page buffer; both hold first_row : last_row.

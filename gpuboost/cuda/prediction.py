@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 AT_ONCE = 4  # as in prediction.cu
 SHARES = 3
+FEW_ROWS = 128  # a block. Rows that long are read along their length.
 NULL = 0
 T = TypeVar("T")
 
@@ -31,12 +32,12 @@ def packed(forest: "Forest", make: Callable[["Forest", Any], T], given: Any) -> 
 
 def block_shape(columns: int, value_bytes: int, rows: int) -> tuple[int, int, int]:
     """Rows, slices and shared bytes. Several blocks should fit a processor, so that one loads while others walk."""
-    most = limits().shared_bytes
-    for room in (most // SHARES - 1024, most):
+    card = limits()
+    for room in (card.shared_bytes // SHARES - 1024, card.shared_bytes):
         for count in (512, 256, 128, 64, 32, 16):
             slices = 512 // count
-            size = columns * count * value_bytes + (slices > 1) * 8 * slices * AT_ONCE * count
-            if size <= room and (count == 16 or rows >= count * limits().processors):
+            size = (columns | 1) * count * value_bytes + (slices > 1) * 8 * slices * AT_ONCE * count
+            if size <= room and (count == 16 or rows >= count * card.processors):
                 return count, slices, size
     return 256, 1, 0
 
@@ -46,7 +47,7 @@ def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
         return
     used = forest.used[0] if len(forest.used[0]) else np.zeros(1, np.int64)
     if isinstance(matrix, Dense):
-        sources, entry = matrix.sources[used], np.dtype(np.float32)
+        sources, entry = matrix.sources.take(used), np.dtype(np.float32)
         is_single = not (sources["storage"] == FLOAT64).any()
         data: tuple[Any, ...] = (cupy.asarray(sources.view(np.uint8)), NULL, NULL, NULL, NULL, 0.0)
     else:
@@ -74,9 +75,10 @@ def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
         SPARSE=not isinstance(matrix, Dense),
         ENTRY=entry,
         STAGED=shared > 0,
+        BY_ROW=isinstance(matrix, Dense) and rows <= FEW_ROWS and matrix.is_by_row,
         ROWS=rows,
         SLICES=slices,
-        UNEVEN=bool(2.0 ** forest.depths.mean() > 4 * len(forest.feature) / len(forest)),
+        UNEVEN=steps.is_uneven,
         RESIDENT=min(3 if steps.value == np.float32 else 2, limits().threads // 512),
     )
     count = blocks(matrix.rows, rows)

@@ -38,6 +38,9 @@ template <class T> INLINE T* held_pointer(T* pointer) {
   return pointer;
 }
 
+// The same for a number, which only a shuffle hides well enough. The whole warp calls it.
+template <class T> INLINE T held(T x) { return __shfl_sync(ALL_LANES, x, threadIdx.x & 31); }
+
 // start + count * step, in one instruction where the compiler takes five.
 INLINE const u8* stepped(const u8* start, int count, int step) {
   asm("mad.wide.u32 %0, %1, %2, %0;" : "+l"(start) : "r"(count), "r"(step));

@@ -22,7 +22,7 @@ route(Bins bins, i64 rows, const Feature* __restrict__ features, const Rule* __r
       const int* __restrict__ level, bool paired, PLACE* __restrict__ places, int2* __restrict__ cursors, int* __restrict__ list) {
   extern __shared__ Rule table[];
   int t = threadIdx.x, row = blockIdx.x * (ROWS * THREADS) + t, remaining = rows - row;
-  unsigned at[ROWS], held[ROWS];  // the row's parent and its bin, and later its count and its rank there
+  unsigned at[ROWS], found[ROWS];  // the row's parent and its bin, and later its count and its rank there
   places = held_pointer(places + blockIdx.y * rows + row), list = held_pointer(list + blockIdx.y * rows);
 #pragma unroll
   for (int j = 0; j < ROWS; j++) at[j] = j * THREADS < remaining ? places[j * THREADS] : ~0u;
@@ -42,20 +42,20 @@ route(Bins bins, i64 rows, const Feature* __restrict__ features, const Rule* __r
 #pragma unroll
     for (int j = 0; j < ROWS; j++) {
       int column = table[at[j]].column;
-      held[j] = column < 0 ? 0 : __ldg(stepped(own, column, bins.lane_step) + j * THREADS);
+      found[j] = column < 0 ? 0 : __ldg(stepped(own, column, bins.lane_step) + j * THREADS);
     }
   } else {
 #pragma unroll
-    for (int j = 0; j < ROWS; j++) held[j] = table[at[j]].children ? bin_at(bins, features, table[at[j]], row + j * THREADS) : 0;
+    for (int j = 0; j < ROWS; j++) found[j] = table[at[j]].children ? bin_at(bins, features, table[at[j]], row + j * THREADS) : 0;
   }
   asm volatile("" ::: "memory");  // or every row's rule is fetched early, and the registers run out
 #pragma unroll
   for (int j = 0; j < ROWS; j++) {
     const Rule rule = table[at[j]];
-    unsigned side = side_at(rule, members, above + at[j], held[j]), child = (rule.children >> 1) + side;
+    unsigned side = side_at(rule, members, above + at[j], found[j]), child = (rule.children >> 1) + side;
     if (rule.children) places[j * THREADS] = child;
     at[j] = (side ^ rule.children) & paired ? spare : min(child - first, spare);
-    held[j] = atomicAdd(counts + at[j], 1);
+    found[j] = atomicAdd(counts + at[j], 1);
   }
   __syncthreads();
   for (unsigned i = t; i < width; i += THREADS)
@@ -63,7 +63,7 @@ route(Bins bins, i64 rows, const Feature* __restrict__ features, const Rule* __r
   __syncthreads();
 #pragma unroll
   for (int j = 0; j < ROWS; j++) {
-    int* place = held_pointer(list + list_place(counts[at[j]] + held[j]));
+    int* place = held_pointer(list + list_place(counts[at[j]] + found[j]));
     if (at[j] != spare) *place = row + j * THREADS;
   }
 }

@@ -1,5 +1,5 @@
 // Macros: RESIDENT (blocks a processor), SCORE (a formula), SUBSETS (whether any feature has subset splits), RESTRICTED (by sampling or
-// interactions), SHORTS (whether any features are searched by a thread each).
+// interactions), SHORTS (the most bins of the features that are searched by a thread each, or 0 if there are none).
 // Sums are int64 and under 2^62, by the choice of scales.
 #define WARPS 8
 #define TILE 256
@@ -118,16 +118,24 @@ search(Settings settings, const Feature* __restrict__ features, const int2* __re
   };
 
   if (has_short && total.y >= 2 * least_h) {
-    longlong2 rest = total, left = {0, 0}, missing;  // `rest` belongs to the bin that is not stored
-    for (int i = 0; i <= bins; i++) {
-      missing = is_heavy ? cells[i] - light[i] : cells[i], rest = rest - missing;
-      if (is_heavy) cells[i] = missing;
-    }
+    auto cell_at = [&](int i) { return is_heavy ? cells[i] - light[i] : cells[i]; };
+    longlong2 missing = cell_at(bins), rest = total - missing, left = {0, 0};  // `rest` belongs to the bin that is not stored
+#pragma unroll 6
+    for (int i = 0; i < SHORTS; i++)
+      if (i < bins) rest = rest - cell_at(i);
     if (feature.implicit == bins) missing = missing + rest;
     for (int i = is_allowed() ? 0 : bins; i < bins; i++) {
-      longlong2 cell = i == feature.implicit ? cells[i] + rest : cells[i];
+      longlong2 cell = i == feature.implicit ? cell_at(i) + rest : cell_at(i);
       left = left + cell;
       if (cell.y > 0) consider_bin(i, left, missing);
+    }
+    for (int first = 0; is_heavy && keep && first <= bins; first += 4) {
+      longlong2 own[4];
+#pragma unroll
+      for (int j = 0; j < 4; j++) own[j] = cell_at(min(first + j, bins));
+#pragma unroll
+      for (int j = 0; j < 4; j++)
+        if (first + j <= bins) cells[first + j] = own[j];
     }
   } else if (has_segment && total.y >= 2 * least_h) {
     int count = feature.kind == records::ONE_HOT ? min(TILE, bins + 1 - segment.y) : bins + 1;

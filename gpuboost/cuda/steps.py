@@ -35,4 +35,5 @@ class Steps:
         trees = np.stack([starts[:-1], forest.depths], axis=1).astype(np.int32)
         self.trees = tuple(map(cupy.asarray, (trees, steps.view(np.uint8), forest.value)))
         self.members = cupy.asarray(forest.member_starts), cupy.asarray(forest.members)
+        self.is_uneven = bool(2.0 ** forest.depths.mean() > 4 * len(steps) / len(forest))
         self.has_subsets = len(forest.members) > np.count_nonzero(is_listed)

@@ -37,7 +37,7 @@ class Layout:
 
     @cached_property
     def stride(self) -> int:
-        """Whole strips, or for long rows whole 32-byte sectors; no multiple of 256, at which rows share few cache sets."""
+        """Whole strips, or for long rows whole 32-byte sectors. At a multiple of 256, rows would share cache sets."""
         unit = STRIP if len(self.lanes) <= NARROW_ROW else 32
         stride = -(-len(self.lanes) // unit) * unit
         return stride + 32 * (stride % 256 == 0)

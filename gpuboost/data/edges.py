@@ -72,8 +72,8 @@ def take_sample(device: Device, matrix: Matrix, columns: np.ndarray, rows: np.nd
     """A [columns, rows] array of a dense matrix; the (column, value) pairs of a sparse one."""
     xp = device.xp
     if isinstance(matrix, Sparse):
-        places = xp.asarray(Ragged(None, to_host(matrix.indptr)).places(rows))
-        return matrix.columns[places], matrix.values[places]
+        sample = matrix if len(rows) == matrix.rows else matrix.take(rows)
+        return sample.columns, sample.values
     sources = matrix.sources[columns]
     out = xp.empty((len(columns), len(rows)), np.float32 if (sources["storage"] == FLOAT32).all() else np.float64)
     arguments = len(rows), xp.asarray(rows), len(columns), device.upload(sources), out.ravel()
@@ -184,14 +184,16 @@ def unseen_pairs(device: Device, matrix: Matrix, columns: np.ndarray, known: Rag
     flags = xp.empty(len(matrix.values), np.bool_)
     tables = xp.asarray(place >= 0), xp.asarray(known.values), xp.asarray(Ragged.of_counts(None, counts).starts)
     device.for_each(binning.flag_unseen_entry, len(flags), matrix.columns, matrix.values, *tables, flags)
-    gaps = (
-        np.flatnonzero(to_host(xp.bincount(matrix.columns, minlength=matrix.width))[columns] < matrix.rows)
-        if len(flags)
-        else np.arange(len(columns) if matrix.rows else 0)
-    )
+    owners = np.repeat(np.arange(len(columns)), known.counts)
+    full = np.delete(np.arange(len(columns)), owners[known.values == 0])  # stored in every row of the sample
+    full = full if matrix.absent == 0 else full[:0]
+    has_gap = xp.zeros(len(full), np.uint8)
+    wanted = len(full), xp.asarray(columns[full])
+    device.for_each(binning.flag_gaps, matrix.rows, matrix.indptr, matrix.columns, *wanted, has_gap)
+    gaps = full[to_host(has_gap) > 0]
     return [
         (place[to_host(matrix.columns[flags])], to_host(matrix.values[flags])),
-        (gaps, np.full(len(gaps), matrix.absent)),
+        (gaps, np.zeros(len(gaps))),
     ]
 
 

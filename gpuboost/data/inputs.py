@@ -27,12 +27,20 @@ class Table:
     is_frame: bool = True  # its columns have labels, if only 0, 1, ...
 
     def read(self, reader: Callable[[int, Any], T], places: Sequence[int], n_jobs: int | None) -> list[T]:
-        """reader(place, column) for each. Long columns on the host get threads, as Arrow codes text without the GIL."""
-        columns = [self.column(place) for place in places]
-        if self.rows < THREADED_FROM or n_jobs == 1 or "cuda" in map(device_of, columns):
-            return list(map(reader, places, columns))
-        with ThreadPoolExecutor(n_jobs if n_jobs and n_jobs > 0 else os.cpu_count()) as threads:
-            return list(threads.map(reader, places, columns))
+        """reader(place, column) for each."""
+        columns = [(place, self.column(place)) for place in places]
+        devices = {device_of(column) for _, column in columns}
+        return map_columns(lambda pair: reader(*pair), columns, self.rows, devices, n_jobs)
+
+
+def map_columns(
+    work: Callable[[Any], T], columns: list[Any], rows: int, devices: set[str], n_jobs: int | None
+) -> list[T]:
+    """Long columns on the host get threads, as Arrow and NumPy work without the GIL."""
+    if rows < THREADED_FROM or n_jobs == 1 or "cuda" in devices:
+        return list(map(work, columns))
+    with ThreadPoolExecutor(n_jobs if n_jobs and n_jobs > 0 else os.cpu_count()) as threads:
+        return list(threads.map(work, columns))
 
 
 @dataclass

@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.device import address, device_of, move
+from gpuboost.device import address, device_of, move, to_host
 from gpuboost.formulas.records import CODES, FLOAT32, FLOAT64, SHORT_CODES, SOURCE
 
 STORAGE = {np.dtype("f4"): FLOAT32, np.dtype("f8"): FLOAT64, np.dtype("i4"): CODES, np.dtype("i2"): SHORT_CODES}
-SLICE_BYTES = 1 << 25  # of host data on the device at a time
+SLICE_BYTES = 1 << 26  # of host data on the device at a time
 
 
 @dataclass
@@ -26,6 +26,10 @@ class Dense:
     @property
     def arrays(self) -> list[Any]:
         return [*self.columns.values(), *([] if self.matrix is None else [self.matrix])]
+
+    @property
+    def is_by_row(self) -> bool:
+        return self.matrix is not None and abs(self.matrix.strides[0]) > abs(self.matrix.strides[1])
 
     @cached_property
     def sources(self) -> np.ndarray:
@@ -45,6 +49,10 @@ class Dense:
         matrix = None if self.matrix is None else move(self.matrix[rows], device)
         columns = {index: move(column[rows], device) for index, column in self.columns.items()}
         return Dense(len(range(self.rows)[rows]), self.width, matrix, columns)
+
+    def take(self, rows: np.ndarray) -> "Dense":
+        columns = {index: column[rows] for index, column in self.columns.items()}
+        return Dense(len(rows), self.width, None if self.matrix is None else self.matrix[rows], columns)
 
 
 @dataclass
@@ -71,6 +79,13 @@ class Sparse:
             self, rows=stop - start, indptr=move(indptr - entries.start, device), columns=columns, values=values
         )
 
+    def take(self, rows: np.ndarray) -> "Sparse":
+        starts, ends = to_host(self.indptr[rows]), to_host(self.indptr[rows + 1])
+        indptr = np.append(0, np.cumsum(ends - starts))
+        entries = np.repeat(starts - indptr[:-1], ends - starts) + np.arange(indptr[-1])
+        indptr, entries = (move(array, device_of(self.indptr)) for array in (indptr, entries))
+        return replace(self, rows=len(rows), indptr=indptr, columns=self.columns[entries], values=self.values[entries])
+
 
 Matrix = Dense | Sparse
 
@@ -79,9 +94,13 @@ def size_of(matrix: Matrix) -> int:
     return sum(array.nbytes for array in matrix.arrays)
 
 
+def is_on(matrix: Matrix, device: str) -> bool:
+    return all(device_of(array) == device for array in matrix.arrays)
+
+
 def slices(matrix: Matrix, device: str, limit: int = SLICE_BYTES) -> Iterator[Matrix]:
     """The matrix on the device: whole if it is there already, else in runs of rows of about `limit` bytes."""
-    if all(device_of(array) == device for array in matrix.arrays):
+    if is_on(matrix, device):
         yield matrix
         return
     step = max(1, matrix.rows * limit // max(size_of(matrix), 1))

@@ -126,6 +126,14 @@ def flag_unseen_entry(
     flags[i] = wanted[columns[i]] and is_unseen(known, starts, columns[i], np.float64(values[i]))
 
 
+def flag_gaps(row: int, indptr: Array, columns: Array, count: int, wanted: Array, flags: Array) -> None:
+    """Flag those of the wanted columns that a CSR row does not store."""
+    for i in range(count):
+        at = indptr[row] + count_below(columns, indptr[row], indptr[row + 1] - indptr[row], np.float64(wanted[i]))
+        if at == indptr[row + 1] or columns[at] != wanted[i]:
+            flags[i] = 1
+
+
 def bin_value(feature: Feature, edges: Array, x: float) -> int:
     if x != x:
         return np.int64(feature.bins)

@@ -7,9 +7,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from gpuboost.collective import Collective
+from gpuboost.data.columns import Column
 from gpuboost.data.encoding import Encoding
-from gpuboost.data.inputs import SparseInput, Table, open_input
-from gpuboost.data.matrices import SLICE_BYTES, Matrix, size_of, slices
+from gpuboost.data.inputs import SparseInput, Table, map_columns, open_input
+from gpuboost.data.matrices import SLICE_BYTES, Matrix, Sparse, is_on, size_of, slices
 from gpuboost.data.rows import Rows
 from gpuboost.data.tables import RawColumn
 from gpuboost.device import Device, device_of, to_host
@@ -49,7 +50,7 @@ class Batch:
     roles: dict[str, str]
     first: int = 0  # its first row's number
     known: dict[str, RawColumn] = field(default_factory=dict)
-    kept: list[Matrix] | None = None
+    kept: Matrix | None = None
 
     @classmethod
     def of(cls, load: Callable[[], Rows], given: Rows) -> "Batch":
@@ -70,6 +71,17 @@ class Batch:
 
     def row_numbers(self) -> np.ndarray:
         return np.arange(self.first, self.first + self.rows) if self.numbers is None else self.numbers
+
+    def recode(self, encoding: Encoding, n_jobs: int | None) -> None:
+        """Give the known categories the encoding's codes, in place, so that codes are held once."""
+        special = (encoding.columns[index] for index in encoding.special)
+        columns = [c for c in special if c.name in self.known and c.kind == self.known[c.name].kind == "category"]
+
+        def recode(column: Column) -> None:
+            raw = self.known[column.name]
+            raw.values, raw.levels = column.conform(raw), column.levels
+
+        map_columns(recode, columns, self.rows, {device_of(raw.values) for raw in self.known.values()}, n_jobs)
 
     def places(self, numbers: np.ndarray) -> np.ndarray:
         """Where this batch has the rows with these numbers, which are sorted."""
@@ -107,24 +119,36 @@ class Batches:
         """Runs of encoded rows on the device, each with its first row's place on this worker."""
         first = 0
         for batch in self.batches:
-            for matrix in batch.kept or self.encode(batch, encoding):
+            for matrix in slices(self.encoded(batch, encoding), self.device.name, self.slice_bytes):
                 yield first, matrix
                 first += matrix.rows
+                is_ragged = isinstance(matrix, Sparse)
+                del matrix  # before the next one is made
+                if is_ragged:  # whose arrays have other sizes, and would not reuse this memory
+                    self.device.trim()
 
-    def encode(self, batch: Batch, encoding: Encoding) -> Any:
-        for column in (encoding.columns[index] for index in encoding.special):  # in place, so codes are held once
-            if column.kind == "category" and (raw := batch.known.get(column.name)) and raw.kind == "category":
-                raw.values, raw.levels = column.conform(raw), column.levels
+    def samples(self, encoding: Encoding, numbers: np.ndarray) -> Iterator[tuple[Matrix, np.ndarray]]:
+        """Matrices on the device, and where each has the rows with these numbers. No other rows are sent there."""
+        for batch in self.batches:
+            matrix, rows = self.encoded(batch, encoding), batch.places(numbers)
+            if is_on(matrix, self.device.name):
+                yield matrix, rows
+            else:
+                for run in slices(matrix.take(rows), self.device.name, self.slice_bytes):
+                    yield run, np.arange(run.rows)
+
+    def encoded(self, batch: Batch, encoding: Encoding) -> Matrix:
+        if batch.kept is not None:
+            return batch.kept
+        batch.recode(encoding, self.n_jobs)
         matrix = encoding.encode(batch.load().X, batch.known, self.n_jobs)
-        is_here = all(device_of(array) == self.device.name for array in matrix.arrays)
-        runs = slices(matrix, self.device.name, self.slice_bytes)
-        size = size_of(matrix)
+        is_here, size = is_on(matrix, self.device.name), size_of(matrix)
         if (is_here and self.count == 1) or (
             self.device.name == "cuda" and size <= (self.room if is_here else self.slice_bytes // self.count)
         ):
             self.room -= size
-            batch.kept, batch.known = list(runs), {}
-        return batch.kept or runs
+            batch.kept, batch.known = matrix if is_here else matrix.on(self.device.name), {}
+        return batch.kept or matrix
 
     def release(self) -> None:
         for batch in self.batches:

@@ -109,13 +109,10 @@ def find_layout(device: Device, collective: Collective, problem: Problem, params
     if not len(numeric):
         return lay_out(encoding, Ragged.of_counts(np.empty(0), counts), params, None)
     numbers = quantiles.spaced_rows(batches.total, quantiles.sample_size(max_bin))
-    places = batches.places(numbers)
 
     def sample() -> list[Any]:
-        pieces = []
-        for first, matrix in batches.matrices(encoding):
-            rows = places[np.searchsorted(places, first) : np.searchsorted(places, first + matrix.rows)] - first
-            pieces.append(quantiles.take_sample(device, matrix, numeric, rows))
+        found = batches.samples(encoding, numbers)
+        pieces = [quantiles.take_sample(device, matrix, numeric, rows) for matrix, rows in found]
         if collective.size == 1:
             return pieces
         return [tuple(map(to_host, piece)) if problem.is_sparse else to_host(piece) for piece in pieces]
@@ -205,6 +202,7 @@ def bin_rows(
         binned.fill(first, matrix, hashes)
         for forest, margins in scored:
             add_forest(binned.device, forest, first, matrix, margins)
+        del matrix  # before the next one is made
     binned.close()
     batches.release()
 

@@ -98,10 +98,12 @@ class Model:
         """[outputs, rows]."""
         device, matrix = self.encoded(X, n_jobs)
         margins = device.xp.empty((self.forest.outputs, matrix.rows))
-        start = (
-            self.base_margin[:, None] if base_margin is None else labels.read_margins(base_margin, *margins.shape[::-1])
-        )
-        margins[:] = move(start, device.name)
+        if base_margin is not None:
+            margins[:] = move(labels.read_margins(base_margin, *margins.shape[::-1]), device.name)
+        elif len(margins) == 1:  # which saves a copy to the device
+            margins.fill(self.base_margin[0])
+        else:
+            margins[:] = move(self.base_margin[:, None], device.name)
         device.add_trees(self.forest, matrix, margins)
         return device, margins
 

@@ -29,6 +29,13 @@ def flags():
     return X, y
 
 
+def crowded(columns):
+    """So many rows in one bin that its 32-bit counters would overflow."""
+    X, y = dense(columns, 2_500_000)
+    X[np.abs(X) < 2.5] = 0
+    return X, y > 0
+
+
 def table():
     random = np.random.default_rng(1)
     shop, colour = random.zipf(1.2, ROWS) % 900, random.integers(0, 9, ROWS)
@@ -56,11 +63,16 @@ JOBS = {
     "float64, 3 columns": (lambda: dense(3, dtype=np.float64), {}),
     "33 columns": (lambda: dense(33), {"max_depth": 3}),
     "170 columns": (lambda: dense(170, 3000), {"max_depth": 3}),
+    "140 columns, an outlier": (lambda: labelled(lambda: dense(140), lambda y: y + 1e9 * (y == y[5])), {}),
+    "150 columns, by column": (lambda: (np.asfortranarray(dense(150)[0]), dense(150)[1]), {"max_depth": 3}),
     "many short columns": (flags, {"colsample_bynode": 0.7}),
     "wide levels": (
         lambda: labelled(lambda: dense(3, 20_000), lambda y: np.digitize(y, np.linspace(-2, 2, 24)).astype(str)),
         {"max_depth": 10, "n_estimators": 2, "max_bin": 16, "min_child_weight": 0},
     ),
+    "crowded bins": (lambda: crowded(20), {"max_depth": 2, "n_estimators": 2}),
+    "crowded bins, 40 columns": (lambda: crowded(40), {"max_depth": 2, "n_estimators": 2}),
+    "crowded cells": (lambda: crowded(3), {"max_depth": 2, "n_estimators": 2, "max_bin": 5000}),
     "sampled edges": (lambda: dense(4, 150_000), {"max_depth": 2}),
     "one level": (dense, {"max_depth": 1}),
     "deep": (lambda: dense(3, 3000), {"max_depth": 20, "min_child_weight": 0, "reg_lambda": 0, "n_estimators": 2}),
@@ -76,6 +88,7 @@ JOBS = {
     "lossguide": (dense, {"grow_policy": "lossguide", "max_leaves": 25, "max_depth": 0}),
     "many bins": (lambda: dense(4), {"max_bin": 700}),
     "one-hot": (table, {}),
+    "few levels": (lambda: (table()[0].drop(columns="shop"), table()[1]), {}),
     "subsets": (table, {"categorical_split": "subset"}),
     "sparse": (sparse, {"max_depth": 4}),
     "sparse, zeros missing": (sparse, {"missing": 0, "max_depth": 4}),
@@ -112,7 +125,7 @@ def test_same_model_and_predictions(name):
     np.testing.assert_array_equal(gpu_margins(model, X), expected.predict_margin(X))
 
 
-@pytest.mark.parametrize("name", ["squared", "float64, 3 columns", "33 columns", "softmax", "one-hot", "lossguide"])
+@pytest.mark.parametrize("name", ["squared", "float64, 3 columns", "33 columns", "softmax", "few levels", "one-hot"])
 def test_many_rows_are_scored_by_rank(name):
     make, params = JOBS[name]
     X, y = make()
@@ -126,6 +139,8 @@ def test_many_rows_are_scored_by_rank(name):
             X[3 * np.arange(len(on)) + first, model.forest.feature[splits]] = values
         X[-3:] = np.array([[np.inf], [-np.inf], [np.nan]])
     np.testing.assert_array_equal(gpu_margins(model, X), model.predict_margin(X))
+    is_ranked = any(type(form).__name__ == "Heaps" for form in model.forest.packed.values())
+    assert is_ranked == (name != "one-hot")  # which uses more levels than a byte holds
 
 
 @pytest.mark.parametrize("name", ["squared", "softmax", "subsets", "many short columns"])

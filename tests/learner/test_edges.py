@@ -54,10 +54,11 @@ def test_bins_hold_equal_shares(device):
 
 
 def test_values_too_rare_for_the_sample_still_get_bins(device):
-    X = np.zeros((400_000, 2))
+    X = np.zeros((400_000, 4))
+    X[:, 2:], X[124, 2] = 3, 0  # in CSR this zero is a gap in an otherwise full column
     X[[11, 70_001, 399_998], 0], X[123, 1] = [1, 2, -4], 1
     for form in (X, scipy.sparse.csr_array(X)):
-        assert [edges.tolist() for edges in edges_of(form, device=device)] == [[-2, 0.5, 1.5], [0.5]]
+        assert [edges.tolist() for edges in edges_of(form, device=device)] == [[-2, 0.5, 1.5], [0.5], [1.5], []]
 
 
 def test_edges_ignore_partitioning_and_storage(device):

@@ -26,13 +26,33 @@ VARIANTS = {
         dict(VALUE=f4, WORD=u4, COLUMN_BITS=12, DEPTH=12, THREADS=512, AT_ONCE=1, BUFFER_BYTES=49152),
         dict(VALUE=f8, WORD=u8, COLUMN_BITS=28, DEPTH=2, THREADS=512, AT_ONCE=1365, BUFFER_BYTES=65536),
     ],
-    "histograms.cu": [dict(THREADS=512, RESIDENT=1, IN_FLIGHT=2, TEAM=4)],
+    "histograms.cu": [dict(THREADS=1024, RESIDENT=1, LANES=lanes, TEAM=4) for lanes in (32, 64)],
     "prediction.cu": [
         dict(
-            VALUE=f4, WORD=u4, COLUMN_BITS=12, ENTRY=f4, STAGED=True, ROWS=64, SLICES=8, UNEVEN=False, RESIDENT=2, **OFF
+            VALUE=f4,
+            WORD=u4,
+            COLUMN_BITS=12,
+            ENTRY=f4,
+            STAGED=True,
+            BY_ROW=True,
+            ROWS=64,
+            SLICES=8,
+            UNEVEN=False,
+            RESIDENT=2,
+            **OFF,
         ),
         dict(
-            VALUE=f8, WORD=u8, COLUMN_BITS=28, ENTRY=f8, STAGED=False, ROWS=256, SLICES=1, UNEVEN=True, RESIDENT=2, **ON
+            VALUE=f8,
+            WORD=u8,
+            COLUMN_BITS=28,
+            ENTRY=f8,
+            STAGED=False,
+            BY_ROW=False,
+            ROWS=256,
+            SLICES=1,
+            UNEVEN=True,
+            RESIDENT=2,
+            **ON,
         ),
     ],
     "ranking.cu": [dict(TEAM=4)],
@@ -42,8 +62,8 @@ VARIANTS = {
         dict(THREADS=512, ROWS=4, RESIDENT=2, PLACE=u4, PLAIN=False),
     ],
     "splits.cu": [
-        dict(RESIDENT=4, SCORE=gain.plain_score, SUBSETS=False, RESTRICTED=False, SHORTS=False),
-        dict(RESIDENT=4, SCORE=gain.bounded_score, SUBSETS=True, RESTRICTED=True, SHORTS=True),
+        dict(RESIDENT=4, SCORE=gain.plain_score, SUBSETS=False, RESTRICTED=False, SHORTS=0),
+        dict(RESIDENT=4, SCORE=gain.bounded_score, SUBSETS=True, RESTRICTED=True, SHORTS=12),
     ],
 }
 FILES = sorted(file.name for file in resources.files("gpuboost.cuda").iterdir() if file.name.endswith(".cu"))
