@@ -14,7 +14,9 @@ from typing import Any
 
 import numba
 import numpy as np
+from llvmlite import binding as llvm
 from llvmlite import ir
+from numba.core.cgutils import get_or_insert_function
 from numba.extending import intrinsic
 
 MAX_THREADS: int = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
@@ -47,18 +49,26 @@ def emit_call(builder: Any, function: Any, call: Any, task: Any) -> Any:
     return task
 
 
+def emit_pause(builder: Any) -> Any:
+    """A thread that spins without this slows the one that shares its core. Gives about how many looks it lasts."""
+    if not llvm.get_process_triple().startswith("x86"):
+        return WORD(1)
+    builder.call(get_or_insert_function(builder.module, ir.FunctionType(ir.VoidType(), []), "llvm.x86.sse2.pause"), [])
+    return WORD(64)
+
+
 def python_lock(name: str, *extra: Any) -> Any:
     """Python's own locks work on every platform, and without the GIL."""
 
     def emit(builder: Any, lock: Any) -> Any:
         kind = ir.FunctionType(ir.VoidType(), [WORD, *(value.type for value in extra)])
-        builder.call(numba.core.cgutils.get_or_insert_function(builder.module, kind, name), [lock, *extra])
+        builder.call(get_or_insert_function(builder.module, kind, name), [lock, *extra])
         return lock
 
     return on_words(emit, 1)
 
 
-call_task = on_words(emit_call, 3)
+call_task, pause = on_words(emit_call, 3), on_words(emit_pause, 0)
 read = on_words(lambda b, at: b.load_atomic(pointer(b, at), "acquire", 8), 1)
 swap = on_words(lambda b, at, value: b.atomic_rmw("xchg", pointer(b, at), value, "seq_cst"), 2)
 add = on_words(lambda b, at, value: b.atomic_rmw("add", pointer(b, at), value, "seq_cst"), 2)
@@ -84,14 +94,14 @@ def spread(board: int, function: int, call: int, tasks: int) -> None:
             call_task(function, call, task)
             add(board + 8 * DONE, 1)
     while board and read(board + 8 * DONE) < shared:
-        pass
+        pause()
 
 
 @numba.njit("void(int64, int64)", cache=True, nogil=True)
 def serve(board: int, task: int) -> None:
     state, looks = board + 8 * (task * LINE + STATE), 0
     while True:
-        looks += 1
+        looks += pause()
         if read(state) == OFFERED and swap_if(state, OFFERED, IDLE) == OFFERED:
             call_task(read(board + 8 * FUNCTION), read(board + 8 * CALL), task)
             add(board + 8 * DONE, 1)
