@@ -13,6 +13,7 @@ from gpuboost.learning.state import Batch, Loss, State
 
 ROWS_A_TASK = 2048
 LANES_A_TASK = 64  # from here on, threads share out features, which needs no spare histograms
+FEW_ROWS, FEW_LANES = 1 << 15, 4  # they do so sooner where many threads would each add a spare for a few rows
 NOTHING, NO_LEAVES = np.empty(0), np.empty(0, np.int32)
 
 
@@ -34,7 +35,8 @@ class Builder:
         ).astype(np.int64)
         self.lane_counts = np.full(state.trees, len(layout.lanes))
         ways = max(1, min(self.threads, size * (len(layout.lanes) + len(layout.wide)) // (8 * ROWS_A_TASK)))
-        most = 1 if len(layout.wide) else max(1, int(len(layout.lanes) * state.params.colsample_bytree) // LANES_A_TASK)
+        least = FEW_LANES if size <= FEW_ROWS and ways >= 8 else LANES_A_TASK
+        most = 1 if len(layout.wide) else max(1, int(len(layout.lanes) * state.params.colsample_bytree) // least)
         self.lane_ways = max(count for count in range(1, min(ways, most) + 1) if ways % count == 0)
         work = size * (len(layout.lanes) + len(bins.entries) // max(bins.rows, 1))
         self.row_ways = max(
