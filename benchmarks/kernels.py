@@ -14,6 +14,7 @@ from shapes import SUITES, Case, Data
 
 from gpuboost.cuda.builder import Builder
 from gpuboost.cuda.compiler import Kernels
+from gpuboost.data.binned import NARROW_ROW
 
 ROUND = 30
 PROBES = """
@@ -85,7 +86,8 @@ def main() -> None:
         floor = max(2 * cells / adds, (cells + 8 * rows) / bandwidth)
         print(f"  root histogram: {floor / times['sum_bytes'][0]:.0%} of its limit")
         # At the least it reads a node and a bin, writes a node, and lists up to half the rows in 4 bytes each.
-        print(f"  first routing: {5 * rows / bandwidth / times['route'][0]:.0%} of memory bandwidth")
+        moved = 4 + (1 if columns <= NARROW_ROW else 32)  # a long row's bin comes in a sector of its own
+        print(f"  first routing: {moved * rows / bandwidth / times['route'][0]:.0%} of memory bandwidth")
 
 
 if __name__ == "__main__":

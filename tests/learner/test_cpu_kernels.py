@@ -80,3 +80,13 @@ def test_rare_sparse_columns_split_as_dense_ones(min_child_weight):
     y = X @ random.normal(size=300)
     params = {"n_estimators": 4, "min_child_weight": min_child_weight, "device": "cpu"}
     assert gpuboost.train(X, y, **params).fingerprint() == gpuboost.train(X.toarray(), y, **params).fingerprint()
+
+
+@pytest.mark.parametrize("share", [1, 0.6])
+@pytest.mark.parametrize("rows, columns", [(10_000, 20), (9000, 33), (40_000, 9), (3000, 150)])
+def test_the_work_of_16_threads_gives_the_model_of_one(rows, columns, share, monkeypatch):
+    monkeypatch.setattr("gpuboost.cpu.MAX_THREADS", 16)  # the tasks run on whatever cores there are
+    X = np.random.default_rng(columns).normal(size=(rows, columns))
+    y, params = X[:, 0] * X[:, -1] + X.sum(axis=1), {"n_estimators": 3, "colsample_bytree": share, "device": "cpu"}
+    alone, shared = (gpuboost.train(X, y, n_jobs=jobs, **params) for jobs in (1, 16))
+    assert shared.fingerprint() == alone.fingerprint()
