@@ -26,9 +26,8 @@ class Builder:
         self.tasks = max(1, min(self.threads, size // ROWS_A_TASK))
         self.rows, self.spare_rows, self.places = (np.empty(size, np.int32) for _ in range(3))
         self.all_rows = np.arange(bins.rows, dtype=np.int32)
-        self.by_row, self.by_tree = bins.record.copy(), state.settings.copy()
+        self.by_row = bins.record.copy()
         self.by_row["bytes"], self.by_row["row_step"] = address(bins.by_row), bins.stride
-        self.by_tree["by_level"] = self.by_tree["by_node"] = state.settings["by_tree"]
         lanes = layout.features[np.pad(layout.lanes, (0, 8), "edge")]
         self.lanes = np.tile(
             np.stack([lanes["lane"], lanes["cell"], lanes["bins"] + 1], 1).ravel(), state.trees
@@ -46,29 +45,32 @@ class Builder:
         self.spare, self.spare_jobs = np.empty(2 * layout.cells * self.row_ways, np.int64), np.empty(ways, np.int64)
         self.tables = np.zeros(ways * histograms.SCRATCH, np.int64)
         self.listings = np.empty(self.threads * 4 * splits.LISTED, np.int64)
-        self.probabilities = np.empty(self.tasks * (state.trees + 2) * gradients.BLOCK)
+        self.probabilities = np.empty(self.tasks * (state.outputs + 2) * gradients.BLOCK)
 
     def differentiate(self, loss: Loss) -> None:
         state, tasks = self.state, self.tasks
         peaks = np.zeros(2 * tasks * state.trees, np.int32)
         form = loss.form == "softmax", state.bins.rows * (loss.form == "given")
         given = loss.inputs, loss.labels, NOTHING if loss.weights is None else loss.weights, loss.parameters
-        out = state.gradients, state.gradients.view(np.int32), self.probabilities, peaks
+        out = state.divisors, state.gradients, state.gradients.view(np.int32), self.probabilities, peaks
         run(plug(gradients.differentiate, loss.gradient), tasks, tasks, state.settings, *form, *given, *out)
         state.device.for_each(
             gradients.tally_sample, state.trees, state.settings, state.gradients, state.sampled, peaks, state.tally
         )
 
     def plant(self) -> None:
-        state, rows = self.state, self.draw_rows()
-        self.rows.reshape(state.trees, -1)[:, : len(rows)] = rows
+        state = self.state
+        state.round += state.settings["first_output"] == 0
+        rows = self.draw_rows()
+        self.rows[: state.trees * state.bins.rows].reshape(state.trees, -1)[:, : len(rows)] = rows
         tables = state.tally, state.scales, state.noise, state.nodes, state.rules
         state.device.for_each(gradients.plant_tree, state.trees, state.settings, len(rows), *tables)
         state.level[:] = 0, state.trees, 0
-        state.round += 1
         if state.params.colsample_bytree < 1:
+            by_tree = state.settings.copy()
+            by_tree["by_level"] = by_tree["by_node"] = by_tree["by_tree"]
             lanes = state.bins.layout.lanes, state.features, self.lanes, self.lane_counts
-            state.device.for_each(histograms.choose_lanes, state.trees, self.by_tree, int(state.round[0]), *lanes)
+            state.device.for_each(histograms.choose_lanes, state.trees, by_tree, int(state.round[0]), *lanes)
 
     def draw_rows(self) -> np.ndarray:
         state, tasks = self.state, self.tasks
@@ -80,7 +82,7 @@ class Builder:
             tasks,
             tasks,
             state.settings,
-            int(state.round[0]),
+            int(state.round[0]) - 1,
             state.numbers,
             self.places,
             self.spare_rows,

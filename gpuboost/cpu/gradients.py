@@ -23,22 +23,29 @@ from gpuboost.formulas.records import Nodes, Rules, Settings
 BLOCK = 256  # rows whose loops are simple enough to vectorise
 
 
-def softmax_block(inputs: Array, rows: int, trees: int, first: int, count: int, scratch: Array, at: int) -> None:
-    """Probabilities into scratch[at:], as [trees, BLOCK], by the same steps as `formulas.outputs.softmax`."""
-    top, total = np.uint64(at + trees * BLOCK), np.uint64(at + (trees + 1) * BLOCK)
+def softmax_block(
+    settings: Settings, inputs: Array, divisors: Array, first: int, count: int, scratch: Array, at: int
+) -> None:
+    """The turn's probabilities into scratch[at:], as [outputs, BLOCK], by the steps of `formulas.outputs.softmax`."""
+    rows, outputs, is_first = settings.rows, settings.outputs, settings.first_output == 0
+    top, total = np.uint64(at + outputs * BLOCK), np.uint64(at + (outputs + 1) * BLOCK)
+    kept, stop = np.uint64(first), settings.first_output + settings.trees
     for i in range(np.uint64(count)):
-        scratch[top + i], scratch[total + i] = -np.inf, 0.0
-    for tree in range(trees):
+        scratch[top + i] = -np.inf if is_first else divisors[kept + i]
+        scratch[total + i] = 0.0 if is_first else divisors[np.uint64(rows) + kept + i]
+    for output in range(outputs if is_first else 0):
         for i in range(np.uint64(count)):
-            scratch[top + i] = max(scratch[top + i], inputs[np.uint64(tree * rows + first) + i])
-    for tree in range(trees):
-        own = np.uint64(at + tree * BLOCK)
+            scratch[top + i] = max(scratch[top + i], inputs[np.uint64(output * rows + first) + i])
+    for output in range(settings.first_output, outputs if is_first else stop):
+        own = np.uint64(at + output * BLOCK)
         for i in range(np.uint64(count)):
-            scratch[own + i] = exp(inputs[np.uint64(tree * rows + first) + i] - scratch[top + i])
-        for i in range(np.uint64(count)):
+            scratch[own + i] = exp(inputs[np.uint64(output * rows + first) + i] - scratch[top + i])
+        for i in range(np.uint64(count if is_first else 0)):
             scratch[total + i] += scratch[own + i]
-    for tree in range(trees):
-        own = np.uint64(at + tree * BLOCK)
+    for i in range(np.uint64(count if is_first and stop < outputs else 0)):
+        divisors[kept + i], divisors[np.uint64(rows) + kept + i] = scratch[top + i], scratch[total + i]
+    for output in range(settings.first_output, stop):
+        own = np.uint64(at + output * BLOCK)
         for i in range(np.uint64(count)):
             scratch[own + i] /= scratch[total + i]
 
@@ -53,6 +60,7 @@ def differentiate(
     labels: Array,
     weights: Array,
     parameters: Array,
+    divisors: Array,
     gradients: Array,
     gradient_bits: Array,
     scratch: Array,
@@ -64,17 +72,18 @@ def differentiate(
     for first in range(task * rows // tasks, stop, BLOCK):
         count, row = min(BLOCK, stop - first), np.uint64(first)
         if is_softmax:
-            softmax_block(inputs, rows, trees, first, count, scratch, at)
+            softmax_block(settings, inputs, divisors, first, count, scratch, at)
         for tree in range(trees):
-            source, start = (scratch, at + tree * BLOCK) if is_softmax else (inputs, tree * rows + first)
+            output = settings.first_output + tree
+            source, start = (scratch, at + output * BLOCK) if is_softmax else (inputs, output * rows + first)
             out, label_at, parameter = (
                 np.uint64(2 * (tree * rows + first)),
-                np.uint64(tree * label_step + first),
-                parameters[tree],
+                np.uint64(output * label_step + first),
+                parameters[output],
             )
             for i in range(np.uint64(count)):
                 label = np.float64(labels[label_at + i])
-                g, h = slot(source[np.uint64(start) + i], np.float64(label == tree) if is_softmax else label, parameter)
+                g, h = slot(source[np.uint64(start) + i], np.float64(label == output) if is_softmax else label, parameter)
                 g, h = weighted_pair(g, h, weights[row + i] if is_weighted else 1.0)
                 gradients[out + two * i], gradients[out + two * i + np.uint64(1)] = g, h
             peak = 2 * (task * trees + tree)

@@ -187,7 +187,7 @@ def build(
         if is_owner or begin < end:
             target, target_at = (out, job * size) if is_owner else (spare, way * size)
             spare_jobs[task] = spare_jobs[task] if is_owner else job
-            own, count = node.tree * (len(lanes) // 3 // settings.trees), lane_counts[node.tree]
+            own, count = node.tree * (len(lanes) // 3 // len(lane_counts)), lane_counts[node.tree]
             groups = (count + 3) // 4
             first_lane = min(lane_way * groups // lane_ways * 4, count)
             last_lane = min((lane_way + 1) * groups // lane_ways * 4, count)

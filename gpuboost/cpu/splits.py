@@ -57,7 +57,7 @@ def allow(
 ) -> None:
     """allowed[node, feature], under column sampling and interaction constraints."""
     index, feature = first + i // settings.features, i % settings.features
-    drawn = is_drawn(settings, boosting_round, np.int64(nodes[index].tree), depth, index, feature)
+    drawn = is_drawn(settings, boosting_round, np.int64(nodes[index].tree), depth, nodes[index].path, feature)
     allowed[i] = drawn and may_interact(settings, nodes, index, feature, groups)
 
 

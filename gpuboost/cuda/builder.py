@@ -78,7 +78,7 @@ class Builder:
         )
         weights = NULL if loss.weights is None else loss.weights
         given = self.rows * (loss.form == "given"), loss.inputs, loss.labels, weights, loss.parameters
-        out = state.gradients, self.places, self.peaks
+        out = state.divisors, state.gradients, self.places, self.peaks
         self.gradients.launch(
             "differentiate", blocks(self.rows, 1024), 256, state.settings, *given, state.numbers, state.round, *out
         )

@@ -2,39 +2,46 @@
 #define ROWS 4
 #define SHARED_TREES 128
 
-// inputs, gradients and places are [trees, rows]; peaks is [trees, 2], the bits of the largest magnitudes.
+// inputs is [outputs, rows], and gradients and places are [trees, rows]; peaks is [trees, 2], the bits of the largest
+// magnitudes. A round's first turn leaves each row's softmax divisor, as (top, total), in `divisors` for the other turns.
 // A thread takes ROWS rows, a block apart, through every tree. A row starts at its root, or nowhere if not drawn.
 KERNEL __launch_bounds__(256) differentiate(Settings settings, i64 label_step, const double* __restrict__ inputs,
                                             const LABEL* __restrict__ labels, const double* __restrict__ weights,
-                                            const double* parameters, const i64* numbers, const i64* round,
+                                            const double* parameters, const i64* numbers, const i64* round, double2* divisors,
                                             float2* __restrict__ gradients, PLACE* __restrict__ places, int* peaks) {
   __shared__ int block_peaks[2 * SHARED_TREES];
   block_peaks[threadIdx.x] = 0;
   __syncthreads();
   i64 rows = settings.rows, row[ROWS];
   double top[ROWS], total[ROWS];
-  bool drawn[ROWS];
+  bool drawn[ROWS], is_first = settings.first_output == 0;
 #pragma unroll
   for (int j = 0; j < ROWS; j++) {  // past the end, threads repeat the last row
     row[j] = least(((i64)blockIdx.x * ROWS + j) * blockDim.x + threadIdx.x, rows - 1);
-    drawn[j] = !DRAWN || hashing::is_sampled(hashing::round_key(settings.seed, *round), numbers[row[j]], settings.subsample);
-    top[j] = SOFTMAX ? outputs::largest_margin(row[j], rows, settings.trees, inputs) : 0, total[j] = 0;
+    drawn[j] = !DRAWN || hashing::is_sampled(hashing::round_key(settings.seed, *round - !is_first), numbers[row[j]], settings.subsample);
+    if (SOFTMAX && is_first) top[j] = outputs::largest_margin(row[j], rows, settings.outputs, inputs), total[j] = 0;
+    else if (SOFTMAX) top[j] = divisors[row[j]].x, total[j] = divisors[row[j]].y;
   }
-  for (int tree = 0; SOFTMAX && tree < settings.trees; tree++)
+  if (SOFTMAX && is_first) {
+    for (int output = 0; output < settings.outputs; output++)
 #pragma unroll
-    for (int j = 0; j < ROWS; j++) total[j] += elementary::exp(inputs[tree * rows + row[j]] - top[j]);
-  for (int tree = 0; tree < settings.trees; tree++) {
+      for (int j = 0; j < ROWS; j++) total[j] += elementary::exp(inputs[output * rows + row[j]] - top[j]);
+#pragma unroll
+    for (int j = 0; j < ROWS; j++)
+      if (settings.trees < settings.outputs) divisors[row[j]] = {top[j], total[j]};
+  }
+  for (int tree = 0, output = settings.first_output; tree < settings.trees; tree++, output++) {
     double input[ROWS], label[ROWS], weight[ROWS];
 #pragma unroll
     for (int j = 0; j < ROWS; j++) {
-      input[j] = inputs[tree * rows + row[j]], label[j] = labels[tree * label_step + row[j]];
+      input[j] = inputs[output * rows + row[j]], label[j] = labels[output * label_step + row[j]];
       weight[j] = WEIGHTED ? weights[row[j]] : 1.0;
     }
     int g_peak = 0, h_peak = 0;
 #pragma unroll
     for (int j = 0; j < ROWS; j++) {
-      if (SOFTMAX) input[j] = elementary::exp(input[j] - top[j]) / total[j], label[j] = label[j] == tree;
-      Pair pair = GRADIENT(input[j], label[j], parameters[tree]);
+      if (SOFTMAX) input[j] = elementary::exp(input[j] - top[j]) / total[j], label[j] = label[j] == output;
+      Pair pair = GRADIENT(input[j], label[j], parameters[output]);
       pair = quanta::weighted_pair(pair.first, pair.second, weight[j]);
       float2 rounded = make_float2(pair.first, pair.second);
       gradients[tree * rows + row[j]] = rounded;
@@ -86,7 +93,7 @@ KERNEL plant(Settings settings, bool with_noise, const i64* tally, double* scale
   if (threadIdx.x != 32) return;
   if (with_noise) noise[tree] = quanta::noise_of(tally, (i64)tree * quanta::TALLY);
   nodes::plant(nodes, rules, tree);
-  if (tree == 0) level[0] = level[2] = cursors[0] = 0, level[1] = settings.trees, ++*round;
+  if (tree == 0) level[0] = level[2] = cursors[0] = 0, level[1] = settings.trees, *round += settings.first_output == 0;
 }
 
 // Lists the drawn rows, which all trees share, in any order, and counts them in cursors[0].

@@ -104,7 +104,7 @@ search(Settings settings, const Feature* __restrict__ features, const int2* __re
   longlong2* cells = histogram + feature.cell + segment.y;
   const longlong2* light = pool + light_slot * settings.cells + feature.cell + segment.y;
   auto is_allowed = [&] {
-    return !RESTRICTED || (gain::is_drawn(settings, *round, tree, depth, index, segment.x) && gain::may_interact(settings, nodes, index, segment.x, groups));
+    return !RESTRICTED || (gain::is_drawn(settings, *round, tree, depth, node.path, segment.x) && gain::may_interact(settings, nodes, index, segment.x, groups));
   };
   auto consider = [&](longlong2 left, int choice, double charge) {
     longlong2 right = total - left;

@@ -1,7 +1,7 @@
 """Moving arrays between the host and the device."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from functools import cache
 from typing import Any
 
@@ -10,12 +10,15 @@ import numpy as np
 
 STAGE_BYTES, STAGES = 1 << 22, 8
 ONE_AT_A_TIME = threading.Lock()
+THREADS = ThreadPoolExecutor(STAGES, "gpuboost-upload")
 
 
 @cache
-def stages() -> list[np.ndarray]:
+def stages(device: int) -> list[tuple[np.ndarray, Any]]:
+    """Each thread's pinned buffer and stream."""
     memory = cupy.cuda.alloc_pinned_memory(STAGES * STAGE_BYTES)
-    return list(np.frombuffer(memory, np.uint8, STAGES * STAGE_BYTES).reshape(STAGES, -1))
+    buffers = np.frombuffer(memory, np.uint8, STAGES * STAGE_BYTES).reshape(STAGES, -1)
+    return [(buffer, cupy.cuda.Stream(non_blocking=True)) for buffer in buffers]
 
 
 def to_device(array: np.ndarray) -> Any:
@@ -31,16 +34,22 @@ def to_device(array: np.ndarray) -> Any:
     cupy.cuda.get_current_stream().synchronize()  # the allocator may hand out memory that queued work still reads
 
     def copy(stage: int) -> None:
-        with cupy.cuda.Device(device.id), cupy.cuda.Stream(non_blocking=True) as stream:
+        buffer, stream = staging[stage]
+        with cupy.cuda.Device(device.id):
             for first in range(stage * STAGE_BYTES, len(source), STAGES * STAGE_BYTES):
                 part = source[first : first + STAGE_BYTES]
-                buffers[stage][: len(part)] = part
-                (out.data + first).copy_from_host_async(buffers[stage].ctypes.data, len(part), stream)
+                buffer[: len(part)] = part
+                (out.data + first).copy_from_host_async(buffer.ctypes.data, len(part), stream)
                 stream.synchronize()
 
-    with ONE_AT_A_TIME, ThreadPoolExecutor(STAGES) as threads:
-        buffers = stages()
-        list(threads.map(copy, range(STAGES)))
+    with ONE_AT_A_TIME:
+        staging = stages(device.id)
+        copies = [THREADS.submit(copy, stage) for stage in range(STAGES)]
+        try:
+            for each in copies:
+                each.result()
+        finally:
+            wait(copies)  # even on Ctrl-C, as they write to `out`
     return out
 
 

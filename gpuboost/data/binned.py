@@ -42,6 +42,11 @@ class Layout:
         stride = -(-len(self.lanes) // unit) * unit
         return stride + 32 * (stride % 256 == 0)
 
+    @property
+    def has_lane_copy(self) -> bool:
+        """Routing sparse rows is mostly a search of their entries, which the copy would not spare."""
+        return self.stride <= NARROW_ROW and not self.is_sparse
+
 
 def lay_out(encoding: Encoding, edges: Ragged, params: Params, is_common: np.ndarray | None) -> Layout:
     """`is_common` marks the sparse columns that are filled enough for a byte a row; it is None for dense input."""
@@ -78,8 +83,9 @@ class Binned:
     """One worker's rows. Past `resident` rows, the bytes are in host memory and stream to the device."""
 
     def __init__(
-        self, device: Device, layout: Layout, rows: int, resident: int | None = None, page_rows: int = 0
+        self, device: Device, layout: Layout, rows: int, stored: int, resident: int | None = None, page_rows: int = 0
     ) -> None:
+        """`stored` counts the values of sparse input."""
         xp = device.xp
         self.page_rows = page_rows
         self.device, self.layout, self.rows, self.stride = device, layout, rows, layout.stride
@@ -90,12 +96,12 @@ class Binned:
         if self.resident < rows:
             self.spilled = device.host_array((rows - self.resident) * self.stride)
             self.by_lane = device.host_array(len(layout.lanes) * self.step)
-        elif self.stride <= NARROW_ROW:
+        elif layout.has_lane_copy:
             self.by_lane = xp.empty(len(layout.lanes) * self.step, np.uint8)
         self.width = -1 if layout.is_sparse else len(layout.wide)
         self.entries = xp.empty(rows * max(self.width, 0), np.int32)
         self.starts = xp.zeros(rows + 1 if layout.is_sparse else 0, np.int64)
-        self.pending: list[Any] = []
+        self.stored, self.seen, self.used = stored, 0, len(self.entries)
         self.features, self.edges = device.upload(layout.features), xp.asarray(layout.edges.values)
 
     def fill(self, first: int, matrix: Matrix, hashes: Any) -> None:
@@ -146,18 +152,24 @@ class Binned:
         starts = xp.zeros(matrix.rows + 1, np.int64)
         device.for_each(binning.count_sparse, matrix.rows, matrix.indptr, matrix.columns, self.features, starts[1:])
         starts = xp.cumsum(starts)
-        entries = xp.empty(int(starts[-1]), np.int32)
+        self.starts[first : first + matrix.rows + 1] = starts + self.used
+        entries = self.next_entries(int(starts[-1]), len(matrix.values))
         csr = matrix.indptr, matrix.columns, matrix.values
         arguments = *csr, self.features, self.edges, layout.first_cell, self.stride, out, starts, entries
         device.for_each(binning.bin_sparse, matrix.rows, *arguments)
-        self.starts[first : first + matrix.rows + 1] = starts + sum(map(len, self.pending))
-        self.pending.append(entries)
         return starts, entries
 
+    def next_entries(self, count: int, values: int) -> Any:
+        """Room for the entries among the next values. Their share so far foretells the rest, so few copies are made."""
+        first, self.used, self.seen = self.used, self.used + count, self.seen + values
+        if self.used > len(self.entries):
+            later = min(1.0, 1.05 * self.used / self.seen) * max(self.stored - self.seen, 0)
+            earlier, self.entries = self.entries, self.device.xp.empty(self.used + int(later), np.int32)
+            self.entries[:first] = earlier[:first]
+        return self.entries[first : self.used]
+
     def close(self) -> None:
-        if self.pending:
-            self.entries = self.device.xp.concatenate(self.pending) if len(self.pending) > 1 else self.pending[0]
-            self.pending = []
+        self.entries = self.entries[: self.used]
 
     @cached_property
     def record(self) -> np.void:

@@ -183,7 +183,7 @@ def open_tiles(
     least = least_hessian(settings, scales[2 * node.tree + 1])
     if not (
         node.h >= 2 * least
-        and is_drawn(settings, boosting_round[0], node.tree, depth, index, task // count)
+        and is_drawn(settings, boosting_round[0], node.tree, depth, node.path, task // count)
         and may_interact(settings, nodes, index, task // count, groups)
     ):
         for cell in range(first, first + bins):

@@ -47,16 +47,16 @@ def is_better(score: float, feature: int, choice: int, best: Split) -> bool:
     return score > best.score or (score == best.score and earlier)
 
 
-def is_drawn(settings: Settings, boosting_round: int, tree: int, depth: int, node: int, feature: int) -> bool:
+def is_drawn(settings: Settings, boosting_round: int, tree: int, depth: int, path: int, feature: int) -> bool:
     """Column sampling: each stage keeps the first places of a shuffle of what the stage before kept."""
-    key = extend(round_key(~settings.seed, boosting_round), tree)
+    key = extend(round_key(~settings.seed, boosting_round), settings.first_output + tree)
     place = feature
     if settings.by_tree < settings.features:
         place = shuffled(key, place, settings.features)
     if place < settings.by_tree and settings.by_level < settings.by_tree:
         place = shuffled(extend(key, ~depth), place, settings.by_tree)
     if place < settings.by_level and settings.by_node < settings.by_level:
-        place = shuffled(extend(key, 1000 + node), place, settings.by_level)
+        place = shuffled(extend(extend(key, depth), path), place, settings.by_level)
     return place < settings.by_node
 
 

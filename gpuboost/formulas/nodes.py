@@ -34,6 +34,7 @@ def start_node(nodes: Nodes, rules: Rules, index: int, parent: int, tree: int, l
 
 def plant(nodes: Nodes, rules: Rules, tree: int) -> None:
     start_node(nodes, rules, tree, -1, tree, -INFINITY, INFINITY)
+    nodes[tree].path = 0
 
 
 def offer(settings: Settings, scales: Array, features: Features, node: Node, best: Split) -> None:
@@ -68,6 +69,7 @@ def expand(
         lower = middle if sign > 0 else node.lower
         upper = middle if sign < 0 else node.upper
         start_node(nodes, rules, left + side, index, node.tree, lower, upper)
+        nodes[left + side].path = node.path << 1 | side
     set_sums(settings, scales, nodes[left], node.left_g, node.left_h)
     set_sums(settings, scales, nodes[left + 1], right_g, right_h)
     node.left = left

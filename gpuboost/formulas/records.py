@@ -26,10 +26,11 @@ FEATURE = record(cell="i4", bins="i4", implicit="i4", lane="i4", entry="i4", kin
 # a row has `width` of them, or those that the int64 `starts` give if that address is not zero.
 BINS = record(bytes="i8", row_step="i8", lane_step="i8", entries="i8", starts="i8", width="i8", first_cell="i8")
 
-# The trees of one round share a table: roots first, then each level, with the right child after the left (0 in a leaf).
+# The trees of one turn share a table: roots first, then each level, with the right child after the left (0 in a leaf).
 # Sums are in quanta. `size` counts a subset's members; `slot` is the histogram's; begin:end are this worker's rows.
+# `path` has a bit for each of the last 64 steps from the root.
 NODE = record(
-    **dict.fromkeys(["g", "h", "left_g", "left_h"], "i8"),
+    **dict.fromkeys(["g", "h", "left_g", "left_h", "path"], "i8"),
     **dict.fromkeys(["gain", "value", "cover", "lower", "upper", "threshold"], "f8"),
     **dict.fromkeys(["feature", "bin", "missing_left", "size", "left", "parent", "tree", "slot", "begin", "end"], "i4"),
 )
@@ -60,10 +61,12 @@ TRAIL = record(
     **dict.fromkeys(["missing_left", "left_g", "left_h"], "i8"),
 )
 
+# The turn's `trees` are for the outputs from `first_output` on.
 SETTINGS = record(
     **dict.fromkeys(["reg_lambda", "reg_alpha", "gamma", "min_child_weight", "max_delta_step", "learning_rate"], "f8"),
     **dict.fromkeys(["subsample", "cat_smooth", "cat_penalty"], "f8"),
-    **dict.fromkeys(["seed", "trees", "rows", "cells", "narrow_bits", "row_bits", "max_members"], "i8"),
+    **dict.fromkeys(["outputs", "first_output", "trees"], "i8"),
+    **dict.fromkeys(["seed", "rows", "cells", "narrow_bits", "row_bits", "max_members"], "i8"),
     **dict.fromkeys(["features", "by_tree", "by_level", "by_node", "interaction_words", "anchor"], "i8"),
 )
 

@@ -42,6 +42,7 @@ class Batch:
 
     load: Callable[[], Rows]
     rows: int
+    stored: int  # values, if X is sparse
     labels: RawColumn
     weights: Any
     groups: np.ndarray | None
@@ -58,6 +59,7 @@ class Batch:
         rows = (
             data.matrix.rows if isinstance(data, SparseInput) else data.rows if isinstance(data, Table) else len(data)
         )
+        stored = len(data.matrix.values) if isinstance(data, SparseInput) else 0
         groups = None if given.group is None else read_groups(given.group, rows)
         numbers = (
             None if given.numbers is None else to_host(getattr(given.numbers, "values", given.numbers)).astype(np.int64)
@@ -67,7 +69,7 @@ class Batch:
         labels, weights = read_labels(given.y, rows), read_weights(given, rows)
         if isinstance(labels.values, np.ndarray):  # as views, they would keep the whole raw frame in memory
             labels.values, weights = labels.values.copy(), None if weights is None else weights.copy()
-        return cls(load, rows, labels, weights, groups, given.base_margin, numbers, roles)
+        return cls(load, rows, stored, labels, weights, groups, given.base_margin, numbers, roles)
 
     def row_numbers(self) -> np.ndarray:
         return np.arange(self.first, self.first + self.rows) if self.numbers is None else self.numbers
@@ -108,6 +110,7 @@ class Batches:
             first += sizes[index]
         self.batches = [batches[index] for index in sorted(batches) if sizes[index]]
         self.rows = sum(batch.rows for batch in self.batches)
+        self.stored = sum(batch.stored for batch in self.batches)
 
     def places(self, numbers: np.ndarray) -> np.ndarray:
         """Where this worker has the rows with these numbers."""

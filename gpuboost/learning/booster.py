@@ -3,7 +3,7 @@
 import dataclasses
 import hashlib
 import weakref
-from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -39,9 +39,9 @@ class Booster:
         self.spec = OBJECTIVES[problem.objective]
         defaults: dict[str, Any] = {k: v for k, v in self.spec.defaults.items() if getattr(params, k) is None}
         self.params = params = dataclasses.replace(params, **defaults)
-        self.trees = objectives.output_count(problem, params)
+        self.outputs = objectives.output_count(problem, params)
         init = params.init_model
-        if init is not None and (init.task, init.forest.outputs) != (self.spec.task, self.trees):
+        if init is not None and (init.task, init.forest.outputs) != (self.spec.task, self.outputs):
             raise ParameterError(
                 f"init_model was trained for {init.objective}, and cannot go on as {problem.objective}"
             )
@@ -62,7 +62,7 @@ class Booster:
             problem.objective,
             problem.classes,
             intercept,
-            init.forest if init else Forest.empty(self.trees),
+            init.forest if init else Forest.empty(self.outputs),
             edges=self.layout.edges,
             params=params.to_dict(),
             roles=problem.roles,
@@ -74,9 +74,19 @@ class Booster:
     def find_layout(self) -> Layout:
         return dataset.find_layout(self.device, self.collective, self.problem, self.params)
 
-    def share_memory(self, slots: int) -> memory.Plan:
-        rows = self.problem.train.rows, self.problem.valid.rows
-        return memory.plan(self.device, self.params, self.budget, self.layout, *rows, self.trees, slots)
+    def share_memory(self) -> memory.Plan:
+        train, params, outputs = self.problem.train, self.params, self.outputs
+
+        def plan(trees: int) -> memory.Plan:
+            sizes = train.rows, self.problem.valid.rows, outputs, trees, wanted_slots(params, trees, train.total)
+            return memory.plan(self.device, params, self.budget, self.layout, *sizes)
+
+        few = max(1, memory.TURN_ROWS * self.collective.size // train.total)
+        chosen = plan(min(few, outputs) if self.spec.task == "multiclass" else outputs)
+        if chosen.resident < train.rows:  # each turn would stream the rows again
+            with suppress(ParameterError):
+                return plan(outputs)
+        return chosen
 
     def layout_digest(self) -> bytes:
         """Of whatever shapes the trees besides the binned rows."""
@@ -91,12 +101,12 @@ class Booster:
         models = [start, resume] if resume is not None and is_same_fit(start, resume) else [start]
         sides, margins, digests = (problem.train, problem.valid), [], []
 
-        def work() -> tuple[int, list[int]]:
+        def work() -> tuple[memory.Plan, list[int]]:
             device.trim()
-            self.plan = self.share_memory(wanted_slots(self.params, self.trees, problem.train.total))
+            self.plan = self.share_memory()
             self.bins = [
-                Binned(device, self.layout, sides[0].rows, self.plan.resident, self.plan.page_rows),
-                Binned(device, self.layout, sides[1].rows),
+                Binned(device, self.layout, sides[0].rows, sides[0].stored, self.plan.resident, self.plan.page_rows),
+                Binned(device, self.layout, sides[1].rows, sides[1].stored),
             ]
             for batches, bins, targets in zip(sides, self.bins, self.targets, strict=True):
                 margins.append([dataset.start_margins(device, batches, start.base_margin) for _ in models])
@@ -104,10 +114,11 @@ class Booster:
                 hashes = dataset.start_hashes(device, batches) if resumable or resume is not None else None
                 dataset.bin_rows(bins, batches, problem.encoding, scored, hashes)
                 digests.append(0 if hashes is None else dataset.digest(device, hashes, targets, margins[-1][0]))
-            return self.plan.slots, digests
+            return self.plan, digests
 
         found = together(self.collective, work)
-        self.plan.slots = min(slots for slots, _ in found)
+        self.plan.trees = min(plan.trees for plan, _ in found)
+        self.plan.slots = min(plan.slots for plan, _ in found)
         if resumable or resume is not None:
             sums = [sum(digests[side] for _, digests in found) % (1 << 64) for side in (0, 1)]
             start.data_digest = hashlib.sha256(repr(sums).encode() + self.layout_digest()).hexdigest()[:32]
@@ -120,7 +131,7 @@ class Booster:
     def get_ready(self, model: Model) -> None:
         device, collective, problem, params = self.device, self.collective, self.problem, self.params
         self.state = state = State(
-            self.bins[0], params, problem.encoding.names, self.trees, problem.train.total, self.plan.slots
+            self.bins[0], params, problem.encoding.names, self.outputs, problem.train.total, self.plan
         )
         state.round[:] = model.n_rounds
         state.sampled = device.xp.asarray(problem.train.places(spaced_rows(problem.train.total, SAMPLED_ROWS)))
@@ -135,21 +146,21 @@ class Booster:
         )
         is_fixed = self.grower.is_blind and collective.size == 1 and self.selector is None
         grow = partial(Booster.grow, weakref.proxy(self))  # a cycle would hold device memory until the next collection
-        self.add_trees: Callable[[], None] = self.grower.builder.repeated(grow) if is_fixed else grow
+        turns = [partial(grow, turn) for turn in memory.turns(self.outputs, self.plan.trees)]
+        self.turns = [self.grower.builder.repeated(turn) if is_fixed else turn for turn in turns]
 
-    def grow(self) -> None:
+    def grow(self, turn: slice) -> None:
+        self.state.begin(turn)
         self.grower.grow(self.loss)
         if self.selector is not None:
             self.select_leaves()
-        self.grower.builder.add_leaves(self.margins[0].ravel())
-        self.route_validation()
+        self.grower.builder.add_leaves(self.margins[0][turn].ravel())
+        self.route_validation(turn)
 
-    def route_validation(self) -> None:
-        state, valid = self.state, self.bins[1]
+    def route_validation(self, turn: slice) -> None:
+        state, valid, margins = self.state, self.bins[1], self.margins[1][turn].ravel()
         tree = state.features, state.rules, state.members, state.nodes
-        self.device.for_each(
-            routing.add_leaves, valid.rows, valid.rows, self.trees, valid.record, *tree, self.margins[1].ravel()
-        )
+        self.device.for_each(routing.add_leaves, valid.rows, valid.rows, state.trees, valid.record, *tree, margins)
 
     def select_leaves(self) -> None:
         assert self.selector is not None
@@ -164,11 +175,11 @@ class Booster:
     def boost(self) -> dict[str, float]:
         """Add a round, and return the validation metrics."""
         self.prepare()
-        self.add_trees()
-        self.collective.wait()
-        metrics = self.validate() if self.problem.valid.total else {}
-        self.log.add(*self.round_tables())
-        return metrics
+        for grow in self.turns:
+            grow()
+            self.collective.wait()
+            self.log.add(*self.turn_tables())
+        return self.validate() if self.problem.valid.total else {}
 
     def validate(self) -> dict[str, float]:
         is_shared = self.collective.size > 1
@@ -177,7 +188,7 @@ class Booster:
         )
         return self.scorer.report(summaries)
 
-    def round_tables(self) -> tuple[Any, Any]:
+    def turn_tables(self) -> tuple[Any, Any]:
         return self.grower.used_nodes(self.grower.size + 1), self.state.members[: self.grower.size * MAX_MEMBERS]
 
 

@@ -15,6 +15,7 @@ from gpuboost.formulas.records import TRAIL
 from gpuboost.learning import dataset, memory
 from gpuboost.learning.batches import Loaders
 from gpuboost.learning.booster import Booster
+from gpuboost.learning.growth import wanted_slots
 from gpuboost.learning.state import Builder, State
 from gpuboost.params import Params
 
@@ -59,17 +60,18 @@ class ExactBooster(Booster):
                 'tree_method="hist" needs less and can stream'
             )
 
-    def share_memory(self, slots: int) -> memory.Plan:
-        layout, rows, entries = self.layout, self.problem.train.rows, self.columns.rows
-        row_bytes = memory.row_state_bytes(layout, self.params, self.trees) + 5 * self.trees + 2 * layout.stride
+    def share_memory(self) -> memory.Plan:
+        layout, rows, entries, trees = self.layout, self.problem.train.rows, self.columns.rows, self.outputs
+        row_bytes = memory.row_state_bytes(layout, self.params, trees, trees) + 5 * trees + 2 * layout.stride
         used = self.used + (rows + self.problem.valid.rows) * row_bytes
         used += 4 * int(np.diff(self.columns.starts)[layout.wide].sum()) * layout.is_sparse
         slot_bytes = CELL_BYTES * layout.cells
         self.check_room(used + slot_bytes)
+        slots = wanted_slots(self.params, trees, rows)
         slots = max(1, min(slots, min(TABLE_BYTES, self.budget - used) // slot_bytes))
         copy_bytes = len(entries) * (8 + self.columns.values.itemsize)
-        self.can_group = used + slots * slot_bytes + (self.trees + 1) * copy_bytes <= self.budget
-        return memory.Plan(slots, rows, 0)
+        self.can_group = used + slots * slot_bytes + (trees + 1) * copy_bytes <= self.budget
+        return memory.Plan(trees, slots, rows, 0)
 
     def layout_digest(self) -> bytes:
         return super().layout_digest() + str(self.columns.digest()).encode()
@@ -82,11 +84,11 @@ class ExactBooster(Booster):
             from gpuboost.cpu.exact import Exact as kind
         return kind(state, Tiles(self.columns, self.layout), self.can_group)
 
-    def route_validation(self) -> None:
+    def route_validation(self, turn: slice) -> None:
         """That is left to `validate`, which can wait for the device."""
 
     def validate(self) -> dict[str, float]:
-        forest = self.log.convert_round(*self.round_tables())
+        forest = self.log.convert_round(*self.turn_tables())
         for first, matrix in self.validation:
             dataset.add_forest(self.device, forest, first, matrix, self.margins[1])
         return super().validate()

@@ -1,4 +1,4 @@
-"""The level loop. All the trees of a round, one for each output, grow in it together."""
+"""The level loop. All the trees of a turn grow in it together."""
 
 from typing import Any
 

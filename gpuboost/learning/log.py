@@ -10,7 +10,7 @@ from gpuboost.device import Device, to_host
 from gpuboost.formulas.records import END, MAX_MEMBERS, NODE, NUMBER, ONE_HOT
 from gpuboost.model.forest import Forest
 
-QUEUED_BYTES, QUEUED_ROUNDS = 1 << 22, 256  # also bounds how far the host runs ahead, and so how soon Ctrl-C acts
+QUEUED_BYTES, QUEUED_TURNS = 1 << 22, 256  # also bounds how far the host runs ahead, and so how soon Ctrl-C acts
 
 
 class Log:
@@ -23,7 +23,7 @@ class Log:
     def add(self, nodes: Any, members: Any) -> None:
         self.queued.append((nodes.copy(), members.copy() if len(members) else None))
         self.queued_bytes += nodes.nbytes + members.nbytes
-        if self.queued_bytes > QUEUED_BYTES or len(self.queued) == QUEUED_ROUNDS:
+        if self.queued_bytes > QUEUED_BYTES or len(self.queued) == QUEUED_TURNS:
             self.drain()
 
     def forest(self) -> Forest:
@@ -33,20 +33,20 @@ class Log:
         return self.forests[0]
 
     def drain(self) -> None:
-        """Converts the rounds before the queued ones, while the device is still busy with those."""
-        (rounds, once_grown), self.earlier = self.earlier, (self.queued, self.device.after_queued())
+        """Converts the turns before the queued ones, while the device is still busy with those."""
+        (turns, once_grown), self.earlier = self.earlier, (self.queued, self.device.after_queued())
         self.queued, self.queued_bytes = [], 0
-        if rounds:
+        if turns:
             with once_grown:
-                self.forests.append(self.convert(rounds))
+                self.forests.append(self.convert(turns))
 
     def convert_round(self, nodes: Any, members: Any) -> Forest:
         """One round's trees at once, without adding them."""
         return self.convert([(nodes, members if len(members) else None)])
 
-    def convert(self, rounds: list[tuple[Any, Any]]) -> Forest:
+    def convert(self, turns: list[tuple[Any, Any]]) -> Forest:
         tables, lists = [], []
-        for nodes, members in rounds:
+        for nodes, members in turns:
             table = self.device.download(nodes, NODE)
             tables.append(table[: np.argmax(table["tree"] == END)])
             if members is not None:
@@ -55,7 +55,7 @@ class Log:
 
 
 def to_forest(tables: list[np.ndarray], lists: list[np.ndarray], layout: Layout, outputs: int) -> Forest:
-    """Separate each round's table into its trees, and turn bins into raw thresholds and levels."""
+    """Separate each turn's table into its trees, and turn bins into raw thresholds and levels."""
     sizes = [len(table) for table in tables]
 
     def field(name: str) -> np.ndarray:
@@ -66,9 +66,10 @@ def to_forest(tables: list[np.ndarray], lists: list[np.ndarray], layout: Layout,
     starts = np.cumsum([0, *sizes])
     if outputs > 1 or tree.min() < 0:  # the trees are interleaved, or have nodes that were cut off
         kept = np.flatnonzero(tree >= 0)
-        tree = tree + np.repeat(np.arange(len(tables)) * outputs, sizes)
+        firsts = np.cumsum([0, *(table["tree"].max() + 1 for table in tables)])
+        tree = tree + np.repeat(firsts[:-1], sizes)
         order, left = kept[np.argsort(tree[kept], kind="stable")], left + np.repeat(starts[:-1], sizes)
-        starts = np.searchsorted(tree[order], np.arange(len(tables) * outputs + 1))
+        starts = np.searchsorted(tree[order], np.arange(firsts[-1] + 1))
         place = np.zeros(len(tree), np.int32)
         place[order] = np.arange(len(order)) - starts[tree[order]]
         left = place[left[order]]

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from gpuboost.data.binned import NARROW_ROW, Layout
+from gpuboost.data.binned import Layout
 from gpuboost.device import Device
 from gpuboost.errors import ParameterError
 from gpuboost.params import Params
@@ -10,10 +10,12 @@ from gpuboost.params import Params
 POOL_BYTES = 1 << 30  # of histograms at most, unless the binned rows are larger still
 SPARE = 0.95  # of free memory, for the allocator's rounding and the tables that do not grow with the rows
 PAGE_BYTES = 1 << 27
+TURN_ROWS = 1 << 22  # times trees. That keeps a device busy, so more trees at once would only take memory.
 
 
 @dataclass
 class Plan:
+    trees: int  # that grow together
     slots: int  # histograms
     resident: int  # rows whose bins stay on the device
     page_rows: int  # rows in each of the two buffers that the others stream through
@@ -24,22 +26,28 @@ def budget_of(device: Device, params: Params) -> int:
     return min(params.memory_budget or free, free) if device.name == "cuda" else free
 
 
-def row_state_bytes(layout: Layout, params: Params, trees: int) -> int:
-    """Margins, gradients, node ids and row lists for each tree; label, weight and row number; wide features."""
-    return (
-        trees * (8 + 8 + 4 + 4) + 8 + 8 + 8 * (params.subsample < 1) + (8 if layout.is_sparse else 4 * len(layout.wide))
-    )
+def turns(outputs: int, most: int) -> list[slice]:
+    """The outputs in the fewest runs of at most `most`, and about equally long."""
+    count = -(-outputs // most)
+    return [slice(turn * outputs // count, (turn + 1) * outputs // count) for turn in range(count)]
+
+
+def row_state_bytes(layout: Layout, params: Params, outputs: int, trees: int) -> int:
+    """Margins; a turn's gradients, node ids, row lists and divisor; label, weight and row number; wide features."""
+    growing = trees * (8 + 4 + 4) + 16 * (trees < outputs)
+    wide = 8 if layout.is_sparse else 4 * len(layout.wide)
+    return 8 * outputs + growing + 8 + 8 + 8 * (params.subsample < 1) + wide
 
 
 def plan(
-    device: Device, params: Params, budget: int, layout: Layout, rows: int, others: int, trees: int, slots: int
+    device: Device, params: Params, budget: int, layout: Layout, rows: int, others: int, outputs: int, trees: int, slots: int
 ) -> Plan:
     """`others` is the number of validation rows, and `slots` the most histograms that the trees can use."""
-    slot_bytes, row_bytes = 16 * layout.cells, layout.stride + len(layout.lanes) * (layout.stride <= NARROW_ROW)
+    slot_bytes, row_bytes = 16 * layout.cells, layout.stride + len(layout.lanes) * layout.has_lane_copy
     slots = max(1, min(slots, max(POOL_BYTES, 2 * rows * row_bytes) // slot_bytes))
     if device.name == "cpu":
-        return Plan(slots, rows, 0)
-    state = (rows + others) * row_state_bytes(layout, params, trees) + others * row_bytes
+        return Plan(trees, slots, rows, 0)
+    state = (rows + others) * row_state_bytes(layout, params, outputs, trees) + others * row_bytes
     least = state + slot_bytes + min(2 * 1024 * layout.stride, rows * row_bytes)
     if least > budget:
         limit = f"memory_budget is {budget:,}" if budget == params.memory_budget else f"{budget:,} are free"
@@ -48,6 +56,6 @@ def plan(
     slots = max(1, min(slots, max(room - rows * row_bytes, room // 4) // slot_bytes))
     room -= slots * slot_bytes
     if rows * row_bytes <= room:
-        return Plan(slots, rows, 0)
+        return Plan(trees, slots, rows, 0)
     page_rows = max(1024, min(PAGE_BYTES, room // 16) // layout.stride)
-    return Plan(slots, min(max(room // layout.stride - 2 * page_rows, 0), rows - 1), page_rows)
+    return Plan(trees, slots, min(max(room // layout.stride - 2 * page_rows, 0), rows - 1), page_rows)

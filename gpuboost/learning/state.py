@@ -15,6 +15,7 @@ from gpuboost.formulas.gain import bounded_score, plain_score
 from gpuboost.formulas.intrinsics import Formula
 from gpuboost.formulas.quanta import TALLY
 from gpuboost.formulas.records import MAX_MEMBERS, NODE, NUMBER, RULE, SETTINGS, SUBSET, one
+from gpuboost.learning.memory import Plan
 from gpuboost.params import Params, listed
 
 
@@ -38,7 +39,7 @@ class Batch:
 
 @dataclass(frozen=True)
 class Loss:
-    """gradient(inputs[k, row], labels[row], parameters[k]) times weights[row] is tree k's gradient pair.
+    """gradient(inputs[k, row], labels[row], parameters[k]) times weights[row] is output k's gradient pair.
 
     Under "softmax" it gets class k's probability and whether k is the label. Under "given", labels are [k, row].
     """
@@ -60,7 +61,7 @@ class Builder(Protocol):
         """Fill `gradients` and `tally`, and draw the round's rows."""
 
     def plant(self) -> None:
-        """Choose `scales` from the tally, make the roots the current level, and count the round."""
+        """Choose `scales` from the tally, make the roots the current level, and in a first turn count the round."""
 
     def build(self, batch: Batch) -> Any:
         """Sum this worker's rows into the batch's histograms, which are returned for the all-reduce."""
@@ -87,10 +88,14 @@ class Builder(Protocol):
 
 
 class State:
-    def __init__(self, bins: Binned, params: Params, names: list[str], trees: int, total_rows: int, slots: int) -> None:
+    """A round has a tree for each output. They grow in turns of at most `plan.trees`, which share these arrays."""
+
+    def __init__(
+        self, bins: Binned, params: Params, names: list[str], outputs: int, total_rows: int, plan: Plan
+    ) -> None:
         self.device: Device = bins.device
-        xp, layout = self.device.xp, bins.layout
-        self.bins, self.trees, self.slots, self.params = bins, trees, slots, params
+        xp, layout, trees, slots = self.device.xp, bins.layout, plan.trees, plan.slots
+        self.bins, self.outputs, self.trees, self.slots, self.params = bins, outputs, trees, slots, params
         features = layout.features.copy()
         features["monotone"][: len(names)] = monotone_signs(params.monotone_constraints, names, features["kind"])
         groups = interaction_groups(params.interaction_constraints, names, len(features))
@@ -98,9 +103,10 @@ class State:
         is_bounded = params.reg_alpha or params.max_delta_step or features["monotone"].any()
         self.score: Formula = bounded_score if is_bounded else plain_score
         self.has_subsets = bool((features["kind"] == SUBSET).any())
-        self.settings = settings_of(params, bins, len(names), trees, total_rows, groups.shape[1])
+        self.settings = settings_of(params, bins, len(names), outputs, total_rows, groups.shape[1])
         self.is_restricted = bool(self.settings["by_node"] < len(names) or groups.size)
         self.gradients = xp.empty(2 * trees * bins.rows, np.float32)
+        self.divisors = xp.empty(2 * bins.rows * (trees < outputs))  # of the softmax, as the round began
         self.tally, self.scales, self.noise = xp.zeros(trees * TALLY, np.int64), xp.ones(2 * trees), xp.zeros(trees)
         self.level = xp.zeros(3, np.int32)  # the current level's first node and its size; the level before's first
         self.round = xp.zeros(1, np.int64)
@@ -110,6 +116,10 @@ class State:
         self.capacity = 0
         self.nodes, self.rules = self.device.upload(np.zeros(0, NODE)), self.device.upload(np.zeros(0, RULE))
         self.members = xp.empty(0, np.int32)
+
+    def begin(self, turn: slice) -> None:
+        self.settings["first_output"] = turn.start
+        self.settings["trees"] = self.trees = turn.stop - turn.start
 
     def reserve(self, nodes: int) -> None:
         """Make room for this many nodes and an end mark."""
@@ -130,7 +140,7 @@ class State:
         return self.pool[batch.base * size : (batch.base + batch.jobs) * size]
 
 
-def settings_of(params: Params, bins: Binned, width: int, trees: int, total_rows: int, words: int) -> np.void:
+def settings_of(params: Params, bins: Binned, width: int, outputs: int, total_rows: int, words: int) -> np.void:
     by_tree = max(1, int(params.colsample_bytree * width))
     by_level = max(1, int(params.colsample_bylevel * by_tree))
     copied = "reg_lambda reg_alpha gamma min_child_weight learning_rate subsample cat_smooth cat_penalty"
@@ -139,7 +149,9 @@ def settings_of(params: Params, bins: Binned, width: int, trees: int, total_rows
         **{name: getattr(params, name) for name in copied.split()},
         max_delta_step=params.max_delta_step or 0.0,
         seed=params.random_state,
-        trees=trees,
+        outputs=outputs,
+        first_output=0,
+        trees=outputs,
         rows=bins.rows,
         cells=bins.layout.cells,
         narrow_bits=min(max(35 - total_rows.bit_length(), 18), 22),  # few rows can afford finer quanta

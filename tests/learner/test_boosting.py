@@ -11,6 +11,7 @@ from naive import trees_of
 
 import gpuboost
 from gpuboost import DataError, ParameterError
+from gpuboost.learning import memory
 
 random, ROWS = np.random.default_rng(3), 1500
 X = np.where(random.random((2 * ROWS, 8)) < 0.1, np.nan, random.normal(size=(2 * ROWS, 8)).round(1))
@@ -144,7 +145,8 @@ def test_quantile_leaves_are_quantiles_of_their_rows(weighted, device):
 
 def own_softmax(y, margins):
     p = scipy.special.softmax(margins, axis=1)
-    return p - np.eye(3)[y.astype(int)], abs(p - np.eye(3)[y.astype(int)])
+    error = p - np.eye(p.shape[1])[y.astype(int)]
+    return error, abs(error)
 
 
 @pytest.mark.parametrize(
@@ -160,6 +162,27 @@ def test_a_users_loss_trains_as_the_built_in_one(objective, y, own, device):
     theirs = gpuboost.train(X, y, objective=own, base_objective=objective, **params)
     built_in = gpuboost.train(X, y, objective=objective, **params)
     np.testing.assert_allclose(theirs.predict_margin(X), built_in.predict_margin(X), atol=1e-5)
+
+
+@pytest.mark.parametrize("trees", [1, 3])
+@pytest.mark.parametrize(
+    "more",
+    [
+        {},
+        SAMPLING,
+        LOSSGUIDE,
+        {"objective": own_softmax, "base_objective": "multi:softprob"},
+        {"categorical": [7], "categorical_split": "subset"},
+    ],
+    ids=["plain", "sampled", "lossguide", "own loss", "subsets"],
+)
+def test_classes_grown_in_turns_give_the_same_model(more, trees, device, monkeypatch):
+    rows, y = np.c_[X[:, :7], np.round(abs(X[:, 7]) * 5)], np.digitize(Y, [-3, -2, -1, 0, 1, 2])
+    params = {"objective": "multi:softprob", "n_estimators": 4, "max_depth": 4, "valid": (rows[:500], y[:500])} | more
+    expected = gpuboost.train(rows, y, device="cpu", **params)
+    monkeypatch.setattr(memory, "TURN_ROWS", trees * len(rows))
+    model = gpuboost.train(rows, y, device=device, **params)
+    assert (model.fingerprint(), model.history) == (expected.fingerprint(), expected.history)
 
 
 def test_a_users_loss_must_give_finite_gradients():
