@@ -14,6 +14,7 @@ from gpuboost.learning.state import Batch, Loss, State
 ROWS_A_TASK = 2048
 LANES_A_TASK = 64  # from here on, threads share out features, which needs no spare histograms
 FEW_ROWS, FEW_LANES = 1 << 15, 4  # they do so sooner where many threads would each add a spare for a few rows
+FEATURE_COST = 4  # in bins: starting on a feature's search
 NOTHING, NO_LEAVES = np.empty(0), np.empty(0, np.int32)
 
 
@@ -37,13 +38,12 @@ class Builder:
         least = FEW_LANES if size <= FEW_ROWS and ways >= 8 else LANES_A_TASK
         most = 1 if len(layout.wide) else max(1, int(len(layout.lanes) * state.params.colsample_bytree) // least)
         self.lane_ways = max(count for count in range(1, min(ways, most) + 1) if ways % count == 0)
-        work = size * (len(layout.lanes) + len(bins.entries) // max(bins.rows, 1))
-        self.row_ways = max(
-            1, min(ways // self.lane_ways, work // (8 * layout.cells))
-        )  # each way adds a spare histogram
+        self.clearing = 1 + layout.cells // (len(layout.lanes) + len(bins.entries) // max(bins.rows, 1))  # as rows
+        self.row_ways = max(1, min(ways // self.lane_ways, size // (8 * self.clearing)))  # each clears a spare
         ways = self.row_ways * self.lane_ways
         self.spare, self.spare_jobs = np.empty(2 * layout.cells * self.row_ways, np.int64), np.empty(ways, np.int64)
         self.tables = np.zeros(ways * histograms.SCRATCH, np.int64)
+        self.costs = np.cumsum(layout.features["bins"][: state.settings["features"]] + FEATURE_COST, dtype=np.int64)
         self.listings = np.empty(self.threads * 4 * splits.LISTED, np.int64)
         self.probabilities = np.empty(self.tasks * (state.outputs + 2) * gradients.BLOCK)
 
@@ -103,6 +103,7 @@ class Builder:
             tasks,
             self.row_ways,
             self.lane_ways,
+            self.clearing,
             state.settings,
             self.by_row,
             *jobs,
@@ -146,7 +147,7 @@ class Builder:
         parts = tasks if batch.jobs < 8 * tasks else 1
         best, kernel = np.empty(batch.count * parts, SPLIT), plug(splits.search, plug(splits.score_listed, state.score))
         level = nodes, state.rules, first, batch.count, batch.paired
-        run(kernel, tasks, tasks, parts, settings, features, allowed, *level, *sums, self.listings, best)
+        run(kernel, tasks, tasks, parts, self.costs, settings, features, allowed, *level, *sums, self.listings, best)
         if state.has_subsets:
             ranked = state.pool, np.empty(batch.count * MAX_MEMBERS), np.empty(batch.count * MAX_MEMBERS, np.int64)
             kernel = plug(subsets.search, state.score)

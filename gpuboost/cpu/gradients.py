@@ -83,7 +83,9 @@ def differentiate(
             )
             for i in range(np.uint64(count)):
                 label = np.float64(labels[label_at + i])
-                g, h = slot(source[np.uint64(start) + i], np.float64(label == output) if is_softmax else label, parameter)
+                g, h = slot(
+                    source[np.uint64(start) + i], np.float64(label == output) if is_softmax else label, parameter
+                )
                 g, h = weighted_pair(g, h, weights[row + i] if is_weighted else 1.0)
                 gradients[out + two * i], gradients[out + two * i + np.uint64(1)] = g, h
             peak = 2 * (task * trees + tree)

@@ -19,7 +19,6 @@ PITCH = 264  # words a feature: 256, and a cache line more so that equal bins fa
 TABLE = 8 * PITCH
 AHEAD = 48  # rows that are fetched before they are needed
 SCRATCH = TABLE + 2 * (BLOCK + AHEAD)  # words a task: the table, then (row's address, packed pair) for a block
-JOB_COST = 64  # in rows: clearing a histogram
 
 
 def choose_lanes(
@@ -152,6 +151,7 @@ def build(
     task: int,
     row_ways: int,
     lane_ways: int,
+    clearing: int,
     settings: Settings,
     bins: Bins,
     nodes: Nodes,
@@ -171,19 +171,20 @@ def build(
 ) -> None:
     """The jobs' rows, end to end, are cut `row_ways` ways, and the byte features `lane_ways` ways.
 
-    A task that starts within a job sums that part in a spare histogram, for `add_spares`.
+    Clearing a job's histogram counts as `clearing` rows. A task that starts within a job sums that part in a spare
+    histogram, for `add_spares`.
     """
     way, lane_way, total, size = task // lane_ways, task % lane_ways, 0, 2 * settings.cells
     for job in range(jobs):
         node = nodes[job_node(nodes, rules, first, job, paired)]
-        total += JOB_COST + node.end - node.begin
+        total += clearing + node.end - node.begin
     low, high, at = way * total // row_ways, (way + 1) * total // row_ways, 0
     spare_jobs[task] = -1
     for job in range(jobs):
         node = nodes[job_node(nodes, rules, first, job, paired)]
-        begin, end = node.begin + max(low - at - JOB_COST, 0), min(node.end, node.begin + high - at - JOB_COST)
+        begin, end = node.begin + max(low - at - clearing, 0), min(node.end, node.begin + high - at - clearing)
         is_owner = low <= at < high
-        at += JOB_COST + node.end - node.begin
+        at += clearing + node.end - node.begin
         if is_owner or begin < end:
             target, target_at = (out, job * size) if is_owner else (spare, way * size)
             spare_jobs[task] = spare_jobs[task] if is_owner else job

@@ -6,6 +6,7 @@ The list is [3, LISTED]: the left side's gradient and hessian, and feature * 2^3
 
 import numpy as np
 
+from gpuboost.formulas.binning import count_below
 from gpuboost.formulas.gain import NO_SCORE, is_better, is_drawn, least_hessian, may_interact
 from gpuboost.formulas.intrinsics import Array, bits_of, from_bits, slot
 from gpuboost.formulas.nodes import expand, lighter_child, offer, set_sums
@@ -133,6 +134,7 @@ def search(
     task: int,
     tasks: int,
     parts: int,
+    costs: Array,
     settings: Settings,
     features: Features,
     allowed: Array,
@@ -148,12 +150,15 @@ def search(
 ) -> None:
     """best[node, part] is the best split among one of `parts` runs of features. `slot` is a plugged `score_listed`.
 
+    The runs cost about the same, by the running sum `costs`.
     A task takes both siblings, the heavier first: it needs the lighter's histogram as it was summed.
     """
     listing, keys = scratch[4 * task * LISTED :], scratch[(4 * task + 3) * LISTED :]
     family = 2 if paired else 1
     for item in range(task, count // family * parts, tasks):
         part, eldest = item % parts, first + item // parts * family
+        low = count_below(costs, 0, len(costs), 0.5 + part * costs[-1] // parts)
+        high = count_below(costs, 0, len(costs), 0.5 + (part + 1) * costs[-1] // parts)
         lighter = lighter_child(rules, np.int64(nodes[eldest].parent)) if paired else eldest
         for turn in range(2 - family, 2):
             index = lighter if turn else 2 * eldest + 1 - lighter
@@ -162,7 +167,7 @@ def search(
             least, listed = least_hessian(settings, scales[2 * node.tree + 1]), np.uint64(0)
             if node.h < 2 * least:
                 continue
-            for number in range(part * settings.features // parts, (part + 1) * settings.features // parts):
+            for number in range(low, high):
                 feature = features[np.uint64(number)]
                 at, bins = 2 * (node.slot * settings.cells + feature.cell), np.int64(feature.bins)
                 if turn == 0:

@@ -7,7 +7,7 @@ import cupy
 import numpy as np
 
 from gpuboost.cuda.compiler import Kernels, blocks, kernels
-from gpuboost.cuda.limits import limits
+from gpuboost.cuda.limits import Limits, limits
 from gpuboost.cuda.steps import Steps
 
 if TYPE_CHECKING:
@@ -43,9 +43,9 @@ class Heaps:
     shared: int
 
     @staticmethod
-    def suit(rows: int) -> bool:
+    def suit(card: Limits, rows: int) -> bool:
         """Whether the rows give most processors a block."""
-        return 2 * rows >= ROWS * limits().processors
+        return 2 * rows >= ROWS * card.processors
 
     @classmethod
     def of(cls, forest: "Forest", steps: Steps) -> "Heaps | None":

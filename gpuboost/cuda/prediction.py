@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost.cuda.compiler import blocks, current_device, kernels
 from gpuboost.cuda.heaps import Heaps
-from gpuboost.cuda.limits import limits
+from gpuboost.cuda.limits import Limits, limits
 from gpuboost.cuda.steps import Steps
 from gpuboost.data.matrices import Dense, Matrix
 from gpuboost.formulas.records import FLOAT64
@@ -30,9 +30,8 @@ def packed(forest: "Forest", make: Callable[["Forest", Any], T], given: Any) -> 
     return forest.packed[key]
 
 
-def block_shape(columns: int, value_bytes: int, rows: int) -> tuple[int, int, int]:
+def block_shape(card: Limits, columns: int, value_bytes: int, rows: int) -> tuple[int, int, int]:
     """Rows, slices and shared bytes. Several blocks should fit a processor, so that one loads while others walk."""
-    card = limits()
     for room in (card.shared_bytes // SHARES - 1024, card.shared_bytes):
         for count in (512, 256, 128, 64, 32, 16):
             slices = 512 // count
@@ -45,7 +44,7 @@ def block_shape(columns: int, value_bytes: int, rows: int) -> tuple[int, int, in
 def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
     if not len(forest) or not matrix.rows:
         return
-    used = forest.used[0] if len(forest.used[0]) else np.zeros(1, np.int64)
+    card, used = limits(), forest.used[0] if len(forest.used[0]) else np.zeros(1, np.int64)
     if isinstance(matrix, Dense):
         sources, entry = matrix.sources.take(used), np.dtype(np.float32)
         is_single = not (sources["storage"] == FLOAT64).any()
@@ -61,11 +60,11 @@ def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
             float(matrix.absent),
         )
     steps = packed(forest, Steps, is_single)
-    if isinstance(matrix, Dense) and Heaps.suit(matrix.rows) and (heaps := packed(forest, Heaps.of, steps)):
+    if isinstance(matrix, Dense) and Heaps.suit(card, matrix.rows) and (heaps := packed(forest, Heaps.of, steps)):
         heaps.add(matrix.rows, data[0], margins)
         return
     rows, slices, shared = (
-        block_shape(len(used), steps.value.itemsize, matrix.rows) if isinstance(matrix, Dense) else (256, 1, 0)
+        block_shape(card, len(used), steps.value.itemsize, matrix.rows) if isinstance(matrix, Dense) else (256, 1, 0)
     )
     module = kernels(
         "prediction.cu",
@@ -79,10 +78,10 @@ def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
         ROWS=rows,
         SLICES=slices,
         UNEVEN=steps.is_uneven,
-        RESIDENT=min(3 if steps.value == np.float32 else 2, limits().threads // 512),
+        RESIDENT=min(3 if steps.value == np.float32 else 2, card.threads // 512),
     )
     count = blocks(matrix.rows, rows)
-    grid = count, min(forest.outputs, blocks(4 * limits().processors, count))
+    grid = count, min(forest.outputs, blocks(4 * card.processors, count))
     sizes = matrix.rows, forest.outputs, len(forest) // forest.outputs
     module.launch(
         "add_trees", grid, rows * slices, *sizes, *steps.trees, *steps.members, len(used), *data, margins, shared=shared

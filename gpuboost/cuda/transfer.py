@@ -8,7 +8,7 @@ from typing import Any
 import cupy
 import numpy as np
 
-STAGE_BYTES, STAGES = 1 << 22, 8
+STAGE_BYTES, STAGES = 1 << 21, 8
 ONE_AT_A_TIME = threading.Lock()
 THREADS = ThreadPoolExecutor(STAGES, "gpuboost-upload")
 

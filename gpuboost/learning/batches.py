@@ -122,7 +122,8 @@ class Batches:
         """Runs of encoded rows on the device, each with its first row's place on this worker."""
         first = 0
         for batch in self.batches:
-            for matrix in slices(self.encoded(batch, encoding), self.device.name, self.slice_bytes):
+            limit = self.slice_bytes // (2 if batch.stored else 1)  # sparse values need as much again in scratch
+            for matrix in slices(self.encoded(batch, encoding), self.device.name, limit):
                 yield first, matrix
                 first += matrix.rows
                 is_ragged = isinstance(matrix, Sparse)

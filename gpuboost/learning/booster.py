@@ -3,7 +3,6 @@
 import dataclasses
 import hashlib
 import weakref
-from contextlib import suppress
 from functools import partial
 from typing import Any
 
@@ -22,7 +21,7 @@ from gpuboost.learning import dataset, memory, objectives
 from gpuboost.learning.batches import Loaders, together
 from gpuboost.learning.growth import Grower, wanted_slots
 from gpuboost.learning.leaf_limit import kept_ancestors
-from gpuboost.learning.log import Log
+from gpuboost.learning.log import Log, Tables
 from gpuboost.learning.metrics import Scorer, Targets
 from gpuboost.learning.state import Builder, State
 from gpuboost.model import Model
@@ -81,12 +80,7 @@ class Booster:
             sizes = train.rows, self.problem.valid.rows, outputs, trees, wanted_slots(params, trees, train.total)
             return memory.plan(self.device, params, self.budget, self.layout, *sizes)
 
-        few = max(1, memory.TURN_ROWS * self.collective.size // train.total)
-        chosen = plan(min(few, outputs) if self.spec.task == "multiclass" else outputs)
-        if chosen.resident < train.rows:  # each turn would stream the rows again
-            with suppress(ParameterError):
-                return plan(outputs)
-        return chosen
+        return memory.plan_turns(plan, outputs, train.rows) if self.spec.task == "multiclass" else plan(outputs)
 
     def layout_digest(self) -> bytes:
         """Of whatever shapes the trees besides the binned rows."""
@@ -175,21 +169,25 @@ class Booster:
     def boost(self) -> dict[str, float]:
         """Add a round, and return the validation metrics."""
         self.prepare()
+        grown = []
         for grow in self.turns:
             grow()
             self.collective.wait()
-            self.log.add(*self.turn_tables())
-        return self.validate() if self.problem.valid.total else {}
+            grown.append(self.turn_tables())
+        metrics = self.validate(grown) if self.problem.valid.total else {}
+        self.log.add(grown)  # last, so that a round that fails leaves nothing in it
+        return metrics
 
-    def validate(self) -> dict[str, float]:
+    def validate(self, grown: list[Tables]) -> dict[str, float]:
         is_shared = self.collective.size > 1
         summaries = together(
             self.collective, lambda: self.scorer.summarise(self.margins[1], self.targets[1], portable=is_shared)
         )
         return self.scorer.report(summaries)
 
-    def turn_tables(self) -> tuple[Any, Any]:
-        return self.grower.used_nodes(self.grower.size + 1), self.state.members[: self.grower.size * MAX_MEMBERS]
+    def turn_tables(self) -> Tables:
+        size, members = self.grower.size, self.state.members
+        return self.grower.used_nodes(size + 1).copy(), members[: size * MAX_MEMBERS].copy() if len(members) else None
 
 
 def is_same_fit(start: Model, other: Model) -> bool:

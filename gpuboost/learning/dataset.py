@@ -126,6 +126,7 @@ def find_layout(device: Device, collective: Collective, problem: Problem, params
         stored = np.bincount(np.concatenate([to_host(piece[0]) for piece in pieces]), minlength=len(numeric))
         is_common = stored * COMMON >= len(numbers)
     del pieces
+    device.trim()
     doubtful = ranges.worth_checking(max_bin, batches.total / len(numbers))
     if len(numbers) < batches.total and len(doubtful):  # a rare value, such as a flag, must still get its bin
         known = ranges.lows.take(doubtful)

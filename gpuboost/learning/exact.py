@@ -16,6 +16,7 @@ from gpuboost.learning import dataset, memory
 from gpuboost.learning.batches import Loaders
 from gpuboost.learning.booster import Booster
 from gpuboost.learning.growth import wanted_slots
+from gpuboost.learning.log import Tables
 from gpuboost.learning.state import Builder, State
 from gpuboost.params import Params
 
@@ -87,8 +88,8 @@ class ExactBooster(Booster):
     def route_validation(self, turn: slice) -> None:
         """That is left to `validate`, which can wait for the device."""
 
-    def validate(self) -> dict[str, float]:
-        forest = self.log.convert_round(*self.turn_tables())
+    def validate(self, grown: list[Tables]) -> dict[str, float]:
+        forest = self.log.convert(grown)
         for first, matrix in self.validation:
             dataset.add_forest(self.device, forest, first, matrix, self.margins[1])
-        return super().validate()
+        return super().validate(grown)

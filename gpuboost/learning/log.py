@@ -11,19 +11,21 @@ from gpuboost.formulas.records import END, MAX_MEMBERS, NODE, NUMBER, ONE_HOT
 from gpuboost.model.forest import Forest
 
 QUEUED_BYTES, QUEUED_TURNS = 1 << 22, 256  # also bounds how far the host runs ahead, and so how soon Ctrl-C acts
+Tables = tuple[Any, Any]  # a turn's nodes, and its subsets' members or None
 
 
 class Log:
     def __init__(self, device: Device, layout: Layout, start: Forest) -> None:
         self.device, self.layout, self.forests = device, layout, [start]
-        self.queued: list[tuple[Any, Any]] = []
+        self.queued: list[Tables] = []
         self.queued_bytes = 0
-        self.earlier: tuple[list[tuple[Any, Any]], AbstractContextManager[Any]] = [], nullcontext()
+        self.earlier: tuple[list[Tables], AbstractContextManager[Any]] = [], nullcontext()
 
-    def add(self, nodes: Any, members: Any) -> None:
-        self.queued.append((nodes.copy(), members.copy() if len(members) else None))
-        self.queued_bytes += nodes.nbytes + members.nbytes
-        if self.queued_bytes > QUEUED_BYTES or len(self.queued) == QUEUED_TURNS:
+    def add(self, turns: list[Tables]) -> None:
+        """One whole round."""
+        self.queued += turns
+        self.queued_bytes += sum(array.nbytes for tables in turns for array in tables if array is not None)
+        if self.queued_bytes > QUEUED_BYTES or len(self.queued) >= QUEUED_TURNS:
             self.drain()
 
     def forest(self) -> Forest:
@@ -40,11 +42,7 @@ class Log:
             with once_grown:
                 self.forests.append(self.convert(turns))
 
-    def convert_round(self, nodes: Any, members: Any) -> Forest:
-        """One round's trees at once, without adding them."""
-        return self.convert([(nodes, members if len(members) else None)])
-
-    def convert(self, turns: list[tuple[Any, Any]]) -> Forest:
+    def convert(self, turns: list[Tables]) -> Forest:
         tables, lists = [], []
         for nodes, members in turns:
             table = self.device.download(nodes, NODE)

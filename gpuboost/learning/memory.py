@@ -1,5 +1,7 @@
 """How a fit shares out the device's memory."""
 
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 from gpuboost.data.binned import Layout
@@ -7,10 +9,13 @@ from gpuboost.device import Device
 from gpuboost.errors import ParameterError
 from gpuboost.params import Params
 
-POOL_BYTES = 1 << 30  # of histograms at most, unless the binned rows are larger still
+POOL_SLOTS, POOL_BYTES = (
+    4096,
+    (1 << 28, 1 << 30),
+)  # of histograms, kept to this range, unless the binned rows are larger
 SPARE = 0.95  # of free memory, for the allocator's rounding and the tables that do not grow with the rows
 PAGE_BYTES = 1 << 27
-TURN_ROWS = 1 << 22  # times trees. That keeps a device busy, so more trees at once would only take memory.
+TURN_TREES, TURN_ROWS = 16, 1 << 22  # trees, or rows times trees, past which growing more at once gains little speed
 
 
 @dataclass
@@ -40,11 +45,20 @@ def row_state_bytes(layout: Layout, params: Params, outputs: int, trees: int) ->
 
 
 def plan(
-    device: Device, params: Params, budget: int, layout: Layout, rows: int, others: int, outputs: int, trees: int, slots: int
+    device: Device,
+    params: Params,
+    budget: int,
+    layout: Layout,
+    rows: int,
+    others: int,
+    outputs: int,
+    trees: int,
+    slots: int,
 ) -> Plan:
     """`others` is the number of validation rows, and `slots` the most histograms that the trees can use."""
     slot_bytes, row_bytes = 16 * layout.cells, layout.stride + len(layout.lanes) * layout.has_lane_copy
-    slots = max(1, min(slots, max(POOL_BYTES, 2 * rows * row_bytes) // slot_bytes))
+    pool_bytes = min(max(POOL_SLOTS * slot_bytes, POOL_BYTES[0]), POOL_BYTES[1])
+    slots = max(1, min(slots, max(pool_bytes, 2 * rows * row_bytes) // slot_bytes))
     if device.name == "cpu":
         return Plan(trees, slots, rows, 0)
     state = (rows + others) * row_state_bytes(layout, params, outputs, trees) + others * row_bytes
@@ -59,3 +73,13 @@ def plan(
         return Plan(trees, slots, rows, 0)
     page_rows = max(1024, min(PAGE_BYTES, room // 16) // layout.stride)
     return Plan(trees, slots, min(max(room // layout.stride - 2 * page_rows, 0), rows - 1), page_rows)
+
+
+def plan_turns(plan_for: Callable[[int], Plan], outputs: int, rows: int) -> Plan:
+    """The best plan_for(trees): a few trees a turn, or one if that spares streaming. Each turn streams rows anew."""
+    few, plans = min(max(TURN_TREES, TURN_ROWS // max(rows, 1)), outputs), [plan_for(1)]
+    for trees in (few, outputs):
+        with suppress(ParameterError):
+            plans.append(plan_for(trees))
+    unstreamed = [plan for plan in plans if plan.resident == rows and plan.trees <= few]
+    return max(unstreamed or plans, key=lambda plan: plan.trees)

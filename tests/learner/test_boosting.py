@@ -11,7 +11,10 @@ from naive import trees_of
 
 import gpuboost
 from gpuboost import DataError, ParameterError
-from gpuboost.learning import memory
+from gpuboost.collective import Solo
+from gpuboost.data.rows import Rows
+from gpuboost.learning import fit, memory
+from gpuboost.params import Params
 
 random, ROWS = np.random.default_rng(3), 1500
 X = np.where(random.random((2 * ROWS, 8)) < 0.1, np.nan, random.normal(size=(2 * ROWS, 8)).round(1))
@@ -180,9 +183,26 @@ def test_classes_grown_in_turns_give_the_same_model(more, trees, device, monkeyp
     rows, y = np.c_[X[:, :7], np.round(abs(X[:, 7]) * 5)], np.digitize(Y, [-3, -2, -1, 0, 1, 2])
     params = {"objective": "multi:softprob", "n_estimators": 4, "max_depth": 4, "valid": (rows[:500], y[:500])} | more
     expected = gpuboost.train(rows, y, device="cpu", **params)
-    monkeypatch.setattr(memory, "TURN_ROWS", trees * len(rows))
+    monkeypatch.setattr(memory, "TURN_TREES", trees)
+    monkeypatch.setattr(memory, "TURN_ROWS", 0)
     model = gpuboost.train(rows, y, device=device, **params)
     assert (model.fingerprint(), model.history) == (expected.fingerprint(), expected.history)
+
+
+def test_a_round_that_fails_between_turns_leaves_no_trees(monkeypatch):
+    class Failing(Solo):
+        def allreduce(self, array):
+            sums.append(array)
+            if len(sums) == 9:  # two a turn, and three turns a round
+                raise ConnectionError
+
+    y, sums, seen = np.digitize(Y, [-1, 1]), [], []
+    params = {"objective": "multi:softprob", "max_depth": 1, "device": "cpu"}
+    monkeypatch.setattr(memory, "TURN_TREES", 1)
+    monkeypatch.setattr(memory, "TURN_ROWS", 0)
+    with pytest.raises(ConnectionError):
+        fit({0: lambda: Rows(X, y)}, {}, Params.of(**params), collective=Failing(), on_round=seen.append)
+    assert seen[-1].model().fingerprint() == gpuboost.train(X, y, n_estimators=1, **params).fingerprint()
 
 
 def test_a_users_loss_must_give_finite_gradients():

@@ -171,6 +171,15 @@ def test_streaming(on_device):
     assert model.fingerprint() == expected.fingerprint()
 
 
+@pytest.mark.parametrize("budget", [4_600_000, 6_200_000, 8_000_000])
+def test_many_classes_within_a_budget_too_small_for_all_their_trees(budget):
+    X, y = dense(70, 30_000)
+    y = np.digitize(y, np.linspace(-2, 2, 9))
+    params = {"objective": "multi:softprob", "n_estimators": 3, "max_depth": 3, "max_bin": 31}
+    model = gpuboost.train(X, y, device="cuda", memory_budget=budget, **params)
+    assert model.fingerprint() == gpuboost.train(X, y, device="cpu", **params).fingerprint()
+
+
 def test_a_budget_that_cannot_do_says_what_is_needed():
     with pytest.raises(gpuboost.ParameterError, match=r"needs at least [\d,]+ bytes .* memory_budget is 100,000"):
         gpuboost.train(*dense(), device="cuda", memory_budget=100_000)
