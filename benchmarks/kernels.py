@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import cupy
 from contenders import ours
-from shapes import SUITES, Case, Data
+from shapes import CASES, Case, Data
 
 from gpuboost.cuda.builder import Builder
 from gpuboost.cuda.compiler import Kernels
@@ -74,11 +74,11 @@ def ceilings() -> tuple[float, float]:
 
 
 def main() -> None:
-    cases, (adds, bandwidth) = {name: case for suite in SUITES.values() for name, case in suite.items()}, ceilings()
+    adds, bandwidth = ceilings()
     print(f"limits: {adds / 1e6:.2f} T shared adds/s, {bandwidth / 1e6:.2f} TB/s")
     for name in sys.argv[1:]:
-        data = cases[name].make(cupy)
-        times, (rows, columns) = profile(cases[name], data), data.X.shape
+        data = CASES[name].make(cupy)
+        times, (rows, columns) = profile(CASES[name], data), data.X.shape
         print(f"{name}: {sum(map(sum, times.values())):.0f} us")
         for kernel, each in times.items():
             print(f"  {kernel:16}{sum(each):7.0f} :", *(f"{time:.0f}" for time in each[:16]))

@@ -166,3 +166,4 @@ CPU = {
     "10kx20": Case(partial(binary, 10_000, 20)),
 }
 SUITES = {"shapes": SHAPES, "options": OPTIONS, "host": FROM_HOST, "untuned": UNTUNED, "cpu": CPU}
+CASES = {name: case for suite in SUITES.values() for name, case in suite.items()}

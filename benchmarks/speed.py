@@ -9,6 +9,7 @@ import gc
 import json
 import threading
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ import numpy as np
 import pandas as pd
 from contenders import DEFAULTS, contenders
 from scipy.special import log_softmax
-from shapes import SUITES, Case, Data
+from shapes import CASES, SUITES, Case, Data
 
 from gpuboost.device import open_device, to_host
 
@@ -83,38 +84,43 @@ def measure(fit: Any, case: Case, data: Data, device: str, repeats: int) -> dict
     return result | {"loss": float(held_out_loss(to_host(predict(data.X_valid)), data))}
 
 
+def compare(name: str, given: argparse.Namespace) -> dict[str, dict[str, float]]:
+    data, results = CASES[name].make(open_device(given.device).xp), {}
+    for library, fit in contenders(given.device).items():
+        if library in given.without:
+            continue
+        try:
+            results[library] = result = measure(fit, CASES[name], data, given.device, given.repeats)
+        except Exception as error:  # a peer may not take this input
+            if library == "gpuboost":
+                raise
+            print(f"{name:13}{library:9} failed: {str(error)[:100]}")
+            continue
+        figures = "  ".join(f"{key} {value:<8.4g}" for key, value in result.items())
+        ratios = (result[key] / results["gpuboost"][key] for key in ("round_ms", "fit_s"))
+        print(
+            f"{name:13}{library:9} {figures}",
+            "" if library == "gpuboost" else "round {:.2f}x fit {:.2f}x".format(*ratios),
+            flush=True,
+        )
+    return results
+
+
 def main() -> None:
-    cases = {name: case for suite in SUITES.values() for name, case in suite.items()}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("names", nargs="+", choices=[*SUITES, *cases], help="suites or cases")
+    parser.add_argument("names", nargs="+", choices=[*SUITES, *CASES], help="suites or cases")
     parser.add_argument("--device", default="cuda", choices=["cuda", "cpu"])
     parser.add_argument("--without", nargs="*", default=[], help="peers to leave out")
     parser.add_argument("--repeats", type=int, default=1)
     parser.add_argument("--json", type=Path, help="a file to add the results to, one line each")
     given = parser.parse_args()
     for name in [name for chosen in given.names for name in SUITES.get(chosen, [chosen])]:
-        data, results = cases[name].make(open_device(given.device).xp), {}
-        for library, fit in contenders(given.device).items():
-            if library in given.without:
-                continue
-            try:
-                results[library] = result = measure(fit, cases[name], data, given.device, given.repeats)
-            except Exception as error:  # a peer may not take this input
-                if library == "gpuboost":
-                    raise
-                print(f"{name:13}{library:9} failed: {str(error)[:100]}")
-                continue
-            figures = "  ".join(f"{key} {value:<8.4g}" for key, value in result.items())
-            ratios = (result[key] / results["gpuboost"][key] for key in ("round_ms", "fit_s"))
-            print(
-                f"{name:13}{library:9} {figures}",
-                "" if library == "gpuboost" else "round {:.2f}x fit {:.2f}x".format(*ratios),
-                flush=True,
-            )
+        # Falcata leaves part of the L2 cache set aside, which slows whatever runs after it in the same process.
+        with ProcessPoolExecutor(1, max_tasks_per_child=1) as process:
+            results = process.submit(compare, name, given).result()
         if given.json:
             with given.json.open("a") as file:
                 print(json.dumps({"case": name, **results}), file=file)
-        del data
 
 
 if __name__ == "__main__":

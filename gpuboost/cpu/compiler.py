@@ -85,11 +85,13 @@ class Kernel:
         types = (numba.int64, *map(numba.typeof, arguments))
         self.body = cached(kernel, f"{declare(kernel)}{types}", **OPTIONS)
         self.body.get_call_template(types, {})
-        self.launcher = cached(launch, f"{launch.__code__.co_code!r}{types}", nogil=True, no_cfunc_wrapper=True)
+        launcher = cached(launch, f"{launch.__code__.co_code!r}{types}", nogil=True, no_cfunc_wrapper=True)
+        # The entry point itself, as the dispatcher would work the types out again on each call.
+        self.launcher = launcher.compile((*[numba.int64] * 4, numba.types.StarArgTuple.from_types(types[1:])))
         self.loop, self.address = address_of(spread), address_of(self.body)
 
     def __call__(self, board: int, tasks: int, arguments: tuple[Any, ...]) -> None:
-        self.launcher(self.loop, board, tasks, self.address, *arguments)
+        self.launcher(self.loop, board, tasks, self.address, arguments)
 
 
 KERNELS: dict[tuple[Formula, bytes], Kernel] = {}
