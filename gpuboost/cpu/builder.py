@@ -35,9 +35,13 @@ class Builder:
         ).astype(np.int64)
         self.lane_counts = np.full(state.trees, len(layout.lanes))
         ways = max(1, min(self.threads, size * (len(layout.lanes) + len(layout.wide)) // (8 * ROWS_A_TASK)))
-        least = FEW_LANES if size <= FEW_ROWS and ways >= 8 else LANES_A_TASK
-        most = 1 if len(layout.wide) else max(1, int(len(layout.lanes) * state.params.colsample_bytree) // least)
-        self.lane_ways = max(count for count in range(1, min(ways, most) + 1) if ways % count == 0)
+        drawn = 0 if len(layout.wide) else int(len(layout.lanes) * state.params.colsample_bytree)
+        if size <= FEW_ROWS and self.threads >= 4 and ways > 1:
+            self.lane_ways = max(1, min(self.threads, drawn // FEW_LANES))
+            ways = max(ways, self.lane_ways)
+        else:
+            most = max(1, min(ways, drawn // LANES_A_TASK))
+            self.lane_ways = max(count for count in range(1, most + 1) if ways % count == 0)
         self.clearing = 1 + layout.cells // (len(layout.lanes) + len(bins.entries) // max(bins.rows, 1))  # as rows
         self.row_ways = max(1, min(ways // self.lane_ways, size // (8 * self.clearing)))  # each clears a spare
         ways = self.row_ways * self.lane_ways

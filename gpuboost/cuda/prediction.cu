@@ -1,7 +1,7 @@
 // Walks the forest over raw values and adds leaves to margins[outputs, rows], in the trees' order, as the CPU does.
 // Macros: CATEGORIES, SUBSETS, SPARSE (and ENTRY, its type), STAGED (the block's rows are copied to shared memory first),
 // BY_ROW (there they lie row by row, else column by column), ROWS (a block's), SLICES (threads a row), RESIDENT,
-// UNEVEN (most leaves are far above the deepest), TOP (levels of a tree that 16 threads hold in registers: 0 or 4).
+// UNEVEN (most leaves are far above the deepest).
 #include "forest.cuh"
 #define AT_ONCE 4  // trees that a thread walks in step, to hide each other's loads
 
@@ -22,10 +22,6 @@ INLINE void finish_copies() {
   asm volatile("cp.async.wait_all;" : : : "memory");
 #endif
   __syncthreads();
-}
-
-INLINE Step held_by(int lane, Step own) {
-  return {__shfl_sync(ALL_LANES, own.threshold, lane, 16), __shfl_sync(ALL_LANES, own.word, lane, 16)};
 }
 
 // The block's threads are SLICES by ROWS, rows fastest. Slices take turns at the trees and leave their leaves in shared
@@ -54,23 +50,9 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
         for (int j = 0; j < RUN; j++) has_missing |= run.values[j] != run.values[j];
       }
     }
+    if (BY_ROW) finish_copies();
+    else has_missing = __syncthreads_or(has_missing);
   }
-  // Long rows push the trees out of the L1 cache, so their top levels are fetched while the rows are on their way.
-  const Step* root[AT_ONCE];
-  Step top[AT_ONCE];
-  int depth;
-  auto find_trees = [&](int output, int first) {
-    depth = 0;
-#pragma unroll
-    for (int j = 0; j < AT_ONCE; j++) {
-      int2 tree = trees[min(first + j, (int)rounds - 1) * (int)outputs + output];
-      root[j] = steps + tree.x, depth = first < rounds ? max(depth, tree.y) : 0;
-      if (TOP) top[j] = root[j][own & 15];
-    }
-  };
-  if (TOP) find_trees(blockIdx.y, slice * AT_ONCE);
-  if (STAGED && BY_ROW) finish_copies();
-  else if (STAGED) has_missing = __syncthreads_or(has_missing);
   auto value_of = [&](int column) -> VALUE {
     if (STAGED) return *tile_at(own, column);
     if (!SPARSE) return binning::value_at(sources[column], row);
@@ -81,30 +63,29 @@ add_trees(i64 rows, i64 outputs, i64 rounds, const int2* __restrict__ trees, con
   for (int output = blockIdx.y; output < outputs; output += gridDim.y) {
     double margin = margins[output * rows + row];
     for (int base = 0; base < rounds; base += SLICES * AT_ONCE) {
-      int first = base + slice * AT_ONCE;
-      unsigned node[AT_ONCE] = {};
-      if (!TOP || base || output != blockIdx.y) find_trees(output, first);
-      auto descend = [&](int j, Step step, bool with_missing) {
-        VALUE x = value_of(step.column());
-        bool right = CATEGORIES && step.is_category() ? x == step.threshold : x > step.threshold;
-        if (with_missing) right |= x != x && step.sends_missing_right();
-        if (SUBSETS && step.is_category()) {
-          const i64* own_members = member_starts + (root[j] - steps) + node[j];
-          i64 at = own_members[0];
-          right = members[at + binning::count_below(members, at, own_members[1] - at - 1, x)] == x;
-        }
-        node[j] = step.left() + right;
-      };
-      auto walk = [&](bool with_missing) {
-        for (int level = 0; level < TOP && __any_sync(ALL_LANES, depth); level++)
+      int first = base + slice * AT_ONCE, depth = 0;
+      const Step* root[AT_ONCE];
+      unsigned node[AT_ONCE];
 #pragma unroll
-          for (int j = 0; j < AT_ONCE; j++) descend(j, held_by(node[j], top[j]), with_missing);
-        for (int level = TOP; level < depth; level++) {
+      for (int j = 0; j < AT_ONCE; j++) {
+        int2 tree = trees[min(first + j, (int)rounds - 1) * (int)outputs + output];
+        root[j] = steps + tree.x, node[j] = 0, depth = first < rounds ? max(depth, tree.y) : 0;
+      }
+      auto walk = [&](bool with_missing) {
+        for (int level = 0; level < depth; level++) {
           bool is_moving = !UNEVEN;
 #pragma unroll
           for (int j = 0; j < AT_ONCE; j++) {
             Step step = root[j][node[j]];
-            descend(j, step, with_missing);
+            VALUE x = value_of(step.column());
+            bool right = CATEGORIES && step.is_category() ? x == step.threshold : x > step.threshold;
+            if (with_missing) right |= x != x && step.sends_missing_right();
+            if (SUBSETS && step.is_category()) {
+              const i64* own_members = member_starts + (root[j] - steps) + node[j];
+              i64 at = own_members[0];
+              right = members[at + binning::count_below(members, at, own_members[1] - at - 1, x)] == x;
+            }
+            node[j] = step.left() + right;
             is_moving |= step.is_split();
           }
           if (!is_moving) break;

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
 
 AT_ONCE = 4  # as in prediction.cu
 SHARES = 3
-TOP_LEVELS = 4
 FEW_ROWS = 128  # a block. Rows that long are read along their length.
 NULL = 0
 T = TypeVar("T")
@@ -67,7 +66,6 @@ def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
     rows, slices, shared = (
         block_shape(card, len(used), steps.value.itemsize, matrix.rows) if isinstance(matrix, Dense) else (256, 1, 0)
     )
-    is_by_row = isinstance(matrix, Dense) and rows <= FEW_ROWS and matrix.is_by_row
     module = kernels(
         "prediction.cu",
         **steps.macros,
@@ -76,8 +74,7 @@ def add_trees(forest: "Forest", matrix: Matrix, margins: Any) -> None:
         SPARSE=not isinstance(matrix, Dense),
         ENTRY=entry,
         STAGED=shared > 0,
-        BY_ROW=is_by_row,
-        TOP=TOP_LEVELS * (is_by_row and steps.is_by_level),
+        BY_ROW=isinstance(matrix, Dense) and rows <= FEW_ROWS and matrix.is_by_row,
         ROWS=rows,
         SLICES=slices,
         UNEVEN=steps.is_uneven,

@@ -32,10 +32,8 @@ class Steps:
         steps["word"] = (
             (left << column_bits | forest.used[1]) << 2 | is_listed << 1 | (is_split & (forest.missing_left == 0))
         )
-        steps = np.append(steps, np.zeros(16, steps.dtype))  # a kernel may read 16 from any root
         trees = np.stack([starts[:-1], forest.depths], axis=1).astype(np.int32)
         self.trees = tuple(map(cupy.asarray, (trees, steps.view(np.uint8), forest.value)))
         self.members = cupy.asarray(forest.member_starts), cupy.asarray(forest.members)
-        self.is_uneven = bool(2.0 ** forest.depths.mean() > 4 * len(threshold) / len(forest))
-        self.is_by_level = bool((np.diff(forest.children[is_split]) > 0).all())
+        self.is_uneven = bool(2.0 ** forest.depths.mean() > 4 * len(steps) / len(forest))
         self.has_subsets = len(forest.members) > np.count_nonzero(is_listed)

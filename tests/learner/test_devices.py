@@ -1,7 +1,5 @@
 """The CPU is the oracle for the kernels: each job must give the same bits on the GPU."""
 
-from dataclasses import replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +9,6 @@ import gpuboost
 from gpuboost.data.tables import read_column
 from gpuboost.device import move, to_host
 from gpuboost.learning import memory
-from gpuboost.model.forest import ARRAYS
 
 pytestmark = pytest.mark.gpu
 ROWS = 9000
@@ -144,21 +141,6 @@ def test_many_rows_are_scored_by_rank(name):
     np.testing.assert_array_equal(gpu_margins(model, X), model.predict_margin(X))
     is_ranked = any(type(form).__name__ == "Heaps" for form in model.forest.packed.values())
     assert is_ranked == (name != "one-hot")  # which uses more levels than a byte holds
-
-
-def test_trees_that_are_stored_depth_first_predict_the_same():
-    X, y = dense(170, 3000)
-    model = gpuboost.train(X, y, n_estimators=1, device="cpu")
-    forest, order, waiting = model.forest, [0], [0]
-    while waiting:
-        if left := forest.left[waiting.pop()]:
-            order += [left, left + 1]
-            waiting += [left, left + 1]
-    arrays = {name: getattr(forest, name)[order] for name in ARRAYS.keys() - {"starts", "members"}}
-    arrays["left"] = np.argsort(order)[arrays["left"]]
-    shuffled = replace(model, forest=replace(forest, **arrays))
-    assert shuffled.forest.fault(170) is None
-    np.testing.assert_array_equal(gpu_margins(shuffled, X), model.predict_margin(X))
 
 
 @pytest.mark.parametrize("name", ["squared", "softmax", "subsets", "many short columns"])
