@@ -9,10 +9,8 @@ from gpuboost.device import Device
 from gpuboost.errors import ParameterError
 from gpuboost.params import Params
 
-POOL_SLOTS, POOL_BYTES = (
-    4096,
-    (1 << 28, 1 << 30),
-)  # of histograms, kept to this range, unless the binned rows are larger
+POOL_SLOTS = 4096  # histograms, which keep a device busy
+POOL_BYTES = 1 << 28, 1 << 30  # the least and the most that they get, unless the binned rows are larger still
 SPARE = 0.95  # of free memory, for the allocator's rounding and the tables that do not grow with the rows
 PAGE_BYTES = 1 << 27
 TURN_TREES, TURN_ROWS = 16, 1 << 22  # trees, or rows times trees, past which growing more at once gains little speed

@@ -4,6 +4,7 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 import psutil
@@ -122,6 +123,18 @@ def test_the_learners_options_work_on_a_cluster(client, options):
 def test_classes_that_lie_on_different_workers(client):
     frame = TABLE.assign(label=pd.cut(TABLE["count"], 3, labels=["low", "mid", "top"]).astype(str)).sort_values("label")
     assert fingerprint(spread(frame, 5)) == in_memory(frame, **PARAMS).fingerprint()
+
+
+def test_workers_of_unequal_size_agree_on_the_turns_of_many_classes(client):
+    """Alone, the worker with the large piece would grow 16 trees at a time, and the other all 21."""
+    resize(client, 2)
+    x = np.random.default_rng(0).random(300_000)
+    frame = pd.DataFrame({"x": x, "label": (x * 21).astype(int)})
+    options = {"objective": "multi:softprob", "n_estimators": 2, "max_depth": 2, "subsample": 0.9}
+    pieces = [frame[:290_000], frame[290_000:]]
+    futures = [client.scatter(piece, workers=[w]) for piece, w in zip(pieces, client.nthreads(), strict=True)]
+    df = dd.from_delayed(futures, meta=frame[:0])
+    assert df.gpuboost.fit("label", **options).fingerprint() == in_memory(frame, **options).fingerprint()
 
 
 def test_init_model_adds_rounds(client):
