@@ -44,8 +44,8 @@ class Builder:
         self.histograms = Histograms(state)
         self.segments, self.shorts = map(cupy.asarray, share_out(layout.features[: settings["features"]]))
         self.parts = blocks(len(self.segments) + blocks(len(self.shorts), 32), WARPS)
-        self.candidates = cupy.empty(state.slots * self.parts * SPLIT.itemsize, np.uint8)
-        self.finished = cupy.zeros(state.slots, np.int32)
+        self.candidates = cupy.empty(2 * state.slots * self.parts * SPLIT.itemsize, np.uint8)
+        self.finished = cupy.zeros(2 * state.slots, np.int32)
         self.splits = kernels(
             "splits.cu",
             RESIDENT=SEARCH_BLOCKS,

@@ -163,7 +163,7 @@ class Binned:
         """Room for the entries among the next values. Their share so far foretells the rest, so few copies are made."""
         first, self.used, self.seen = self.used, self.used + count, self.seen + values
         if self.used > len(self.entries):
-            later = min(1.0, 1.02 * self.used / self.seen) * max(self.stored - self.seen, 0)
+            later = min(1.0, 1.05 * self.used / self.seen) * max(self.stored - self.seen, 0)
             earlier, self.entries = self.entries, self.device.xp.empty(self.used + int(later), np.int32)
             self.entries[:first] = earlier[:first]
         return self.entries[first : self.used]
